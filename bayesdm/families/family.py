@@ -48,6 +48,8 @@ class Family(ABC):
     is_discrete: ClassVar[bool] = False
     # Whether the response is presence against absence or background, and is scored as that.
     is_binary: ClassVar[bool] = False
+    # Whether exp(eta) is an intensity of records, and each row stands for an area.
+    is_intensity: ClassVar[bool] = False
     # Whether predictions have an axis of classes.
     is_multiclass: ClassVar[bool] = False
     # Whether each row has a `size`, from a column of its own.
@@ -64,6 +66,11 @@ class Family(ABC):
         if self.is_binary:
             return "binary"
         return "classes" if self.is_multiclass else "numeric"
+
+    @property
+    def has_survey(self) -> bool:
+        """Whether the rows of a survey stand beside records and background."""
+        return False
 
     @property
     def imposed_prevalence(self) -> float | None:

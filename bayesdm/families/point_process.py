@@ -26,6 +26,7 @@ class PointProcess(Family):
     kernel = "poisson_process"
     is_discrete = True
     is_binary = True
+    is_intensity = True
     loss_name = "log loss"
 
     @classmethod

@@ -6,7 +6,6 @@ The messages hold no counts, so that the refits of a cross-validation do not eac
 import numpy as np
 import pandas as pd
 
-from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.columns import encode_numbers, is_text
 from bayesdm.formula.design import Design
 from bayesdm.formula.terms.bias import Bias
@@ -24,7 +23,7 @@ _ROWS_TO_JUDGE_BY = 2000
 
 def check_background(design: Design, table: pd.DataFrame, x: np.ndarray, y: np.ndarray) -> None:
     """Warn if the background is too thin for the records, or lacks their conditions."""
-    is_process = isinstance(design.family, PointProcess)
+    is_process = design.family.is_intensity
     if not (is_process or (design.family.is_binary and has_background(table, design.response))):
         return
     areas = encode_numbers(table[AREA_COLUMN]) if AREA_COLUMN in table else np.ones(len(y))

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bayesdm.families.family import Family
-from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.columns import Predictor, encode_numbers, is_text, levels_of, require_columns
 from bayesdm.formula.coverage import check_background, check_bias
 from bayesdm.formula.design import Design
@@ -115,7 +114,7 @@ def prepare(
         reserved=tuple(reserved),
     )
     x, y = encode_predictors(design, table), encode_response(design, table)
-    if isinstance(family, PointProcess):
+    if family.is_intensity:
         design, table = with_quadrature(design, table, y)
     check_response(design, table, y)
     check_background(design, table, x, y)

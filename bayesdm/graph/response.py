@@ -7,7 +7,6 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesdm.families.family import Family
-from bayesdm.families.point_process import PointProcess
 from bayesdm.families.priors import NoisePrior, PositivePrior
 from bayesdm.formula.preparation import Training
 from bayesdm.posterior.contents import RESPONSE
@@ -43,20 +42,20 @@ def add_response(training: Training, eta: Any, dispersion: Any) -> None:
     """Add the response to the enclosing model, as one of PyMC's own distributions if it is one."""
     family, y, size, weights = training.design.family, training.y, training.size, training.weights
     observed = {"observed": y, "dims": ROWS, "shape": len(y)}
-    if weights is None and not isinstance(family, PointProcess):
+    if weights is None and not family.is_intensity:
         distribution, parameters = _in_pymc(family, eta, dispersion, size)
         distribution(RESPONSE, **parameters, **observed)
         return
 
     def simulate(eta: Any, dispersion: Any, size: Any, weights: Any, shape: Any) -> Any:
-        if isinstance(family, PointProcess):
+        if family.is_intensity:
             events = pm.Poisson.dist(pt.where(pt.isnan(size), 1, size) * pt.exp(eta), size=shape)
             return pt.where(pt.isnan(size), events > 0, events)
         distribution, parameters = _in_pymc(family, eta, dispersion, size)
         return distribution.dist(**parameters, size=shape)
 
     def log_density(y: Any, eta: Any, dispersion: Any, size: Any, weights: Any) -> Any:
-        if isinstance(family, PointProcess):
+        if family.is_intensity:
             return weights * _point_process_density(y, eta, size)
         distribution, parameters = _in_pymc(family, eta, dispersion, size)
         return weights * pm.logp(distribution.dist(**parameters), y)
@@ -78,7 +77,7 @@ def family_response_parameters(rv: Any, family: Family) -> dict[str, Any] | None
     if type(rv.owner.op).__name__ != _FAMILY_RESPONSE:
         return None
     eta, dispersion, size, weights = rv.owner.op.dist_params(rv.owner)
-    has_size = family.needs_size or isinstance(family, PointProcess)
+    has_size = family.needs_size or family.is_intensity
     return {
         "eta": eta,
         "dispersion": dispersion if family.dispersion else None,

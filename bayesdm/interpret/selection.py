@@ -16,6 +16,7 @@ from bayesdm.interpret.permutation import Shuffler, losses, total_weight
 from bayesdm.models.specification import FormulaSpecification, Specification
 from bayesdm.posterior.blocks import row_blocks
 from bayesdm.posterior.observed import Observed
+from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import label_coordinate, require_names
 from bayesdm.support.parallel import progress, run_tasks
@@ -130,7 +131,7 @@ def _rows_and_folds(
     if is_frame and isinstance(folds, str) and folds not in METHODS:
         require_names([folds], [*METHODS, *table.columns], "column or method of making folds")
         # The fold is no candidate, even under `.`.
-        numbered.attrs["bookkeeping"] = [*table.attrs.get("bookkeeping", ()), folds]
+        numbered = with_bookkeeping(numbered, [folds])
         folds = table[folds]
     training = model.prepare(numbered)
     if np.ndim(folds) > 0:

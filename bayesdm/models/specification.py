@@ -248,11 +248,9 @@ class FormulaSpecification(Specification):
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         return self.fit_prepared(self.prepare(table), sampling)
 
-    def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
-        return self._fit(training, sampling)
-
     @abstractmethod
-    def _fit(self, training: Training, sampling: Sampling) -> xr.DataTree: ...
+    def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
+        """One fit to the rows that `prepare` gave."""
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesdm.formula.columns import encode_labels, levels_of, require_columns
 from bayesdm.formula.preparation import require_table
-from bayesdm.records.meaning import has_background, with_meaning
+from bayesdm.records.meaning import has_background, with_bookkeeping, with_meaning
 from bayesdm.support.labels import ABSENT, Label, as_words, listing, means_background
 
 
@@ -41,8 +41,7 @@ class LongTable:
     @classmethod
     def of(cls, table: pd.DataFrame, by: str, response: str) -> Self:
         require_columns(table, [by, response])
-        table = with_meaning(table, response)
-        table.attrs["bookkeeping"] = list(dict.fromkeys([*table.attrs.get("bookkeeping", ()), by]))
+        table = with_bookkeeping(with_meaning(table, response), [by])
         shared = _shared_background(table, by, response)
         labels = table[by].mask(shared)
         if (labels.isna() & ~shared).any():

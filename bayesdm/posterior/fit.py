@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.families.point_process import PointProcess
 from bayesdm.forest.format import FIELDS, Forest, check_forest, make_forest, take_trees
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_optional, with_inputs
@@ -83,7 +82,7 @@ class Fit:
     def is_relative(self) -> bool:
         """Whether the share of presences was imposed, so that a prediction only ranks sites."""
         table_attrs = json.loads(self.idata["training"].attrs["table_attrs"])
-        if isinstance(self.family, PointProcess):
+        if self.family.is_intensity:
             return not self.family.has_survey
         has_background = self.family.is_binary and "background" in table_attrs
         return has_background or "trained_prevalence" in self.idata.attrs

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.rows import Rows
 from bayesdm.posterior.blocks import NewData, Output, map_rows
 from bayesdm.posterior.component import Component, check_scale
@@ -140,7 +139,7 @@ def predict_draws(
 def _check_scale(fit: Fit, scale: str) -> None:
     if scale != "intensity":
         check_scale(scale)
-    elif not isinstance(fit.family, PointProcess):
+    elif not fit.family.is_intensity:
         raise ValueError(
             f"scale='intensity' is for a point process, and this fit has the {fit.family} family. "
             "Use 'response' or 'link'."
@@ -165,7 +164,7 @@ def quantity_name(fit: Fit, scale: str = "response") -> str:
     """What a prediction is, in words fit for an axis."""
     if not fit.family.has_likelihood:
         return "BART term"
-    if isinstance(fit.family, PointProcess) and scale != "response":
+    if fit.family.is_intensity and scale != "response":
         return "log intensity" if scale == "link" else "intensity"
     if scale == "link" and not fit.link.is_identity:
         return f"{fit.design.response} ({fit.link} scale)"

@@ -1,5 +1,7 @@
 """What a table means, held in columns, since merge, concat and CSV files drop its attributes."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from bayesdm.geo.coordinates import CRS_COLUMN, coordinate_columns, point_coordinates, table_crs
@@ -30,7 +32,8 @@ def with_meaning(table: pd.DataFrame, response: str | None = "presence") -> pd.D
         if coordinate_columns(table) != located_by:
             del attrs["crs"]
     if own := _own_columns(table):
-        attrs["bookkeeping"] = list(dict.fromkeys([*attrs.get("bookkeeping", ()), *own]))
+        table = with_bookkeeping(table, own)
+        attrs = table.attrs
     if CRS_COLUMN in own and coordinate_columns(table) == ("x", "y"):
         attrs["coordinates"] = ["x", "y"]
         if table[CRS_COLUMN].nunique() > 1:
@@ -40,6 +43,14 @@ def with_meaning(table: pd.DataFrame, response: str | None = "presence") -> pd.D
     if "background" not in attrs and has_background(table, response):
         attrs["background"] = {}
     return table
+
+
+def with_bookkeeping(table: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
+    """The table, with more columns that `.` in a formula must skip."""
+    marked = table.copy(deep=False)
+    skipped = [*table.attrs.get("bookkeeping", ()), *columns]
+    marked.attrs["bookkeeping"] = list(dict.fromkeys(skipped))
+    return marked
 
 
 def _own_columns(table: pd.DataFrame) -> list[str]:

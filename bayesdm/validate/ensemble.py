@@ -204,7 +204,7 @@ def _kind_of_density(family: Family) -> str:
 
 def _is_relative(designs: Sequence[Design], table: pd.DataFrame) -> bool:
     """Whether the table holds background, with no survey to make a probability of it."""
-    has_survey = any(getattr(design.family, "has_survey", False) for design in designs)
+    has_survey = any(design.family.has_survey for design in designs)
     first = designs[0]
     return first.family.is_binary and not has_survey and has_background(table, first.response)
 
@@ -214,7 +214,7 @@ def _family(designs: Sequence[Design]) -> Family:
     families = [design.family for design in designs]
     if families[0].is_multiclass:
         raise ValueError("An ensemble takes two classes or numbers. Model each class on its own.")
-    if any(getattr(family, "has_survey", False) for family in families):
+    if any(family.has_survey for family in families):
         if len(set(families)) > 1:
             raise ValueError(
                 "Only a point process can tell the table's records from its survey. Give every "

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.design import Design
 from bayesdm.formula.parsing import Formula
 from bayesdm.models.bart.specification import BART
@@ -89,7 +88,7 @@ def short_run(model: Specification, design: Design) -> dict[str, int]:
         # Small forests mix slowly, and one chain's luck can outweigh a useless predictor's harm.
         run = {"chains": 4, "draws": 25, "tune": 40}
         # A point process mixes quickly: more sweeps change neither its loss nor that loss's noise.
-        return run | {"thin": 3} if isinstance(design.family, PointProcess) else run
+        return run | {"thin": 3} if design.family.is_intensity else run
     return {"chains": 1, "draws": 50, "tune": 50}
 
 

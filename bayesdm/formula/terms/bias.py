@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from bayesdm.families.point_process import PointProcess
 from bayesdm.families.priors import HalfStudentT
 from bayesdm.formula.columns import encode_labels, is_text, level_positions, levels_of
 from bayesdm.formula.factors import Factor, quoted, transformed
@@ -123,7 +122,7 @@ class Bias(Term):
         return f"bias({', '.join(map(str, self.arguments))})"
 
     def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
-        has_survey = isinstance(design.family, PointProcess) and design.family.has_survey
+        has_survey = design.family.has_survey
         if has_survey:
             table = table[table[AREA_COLUMN].notna()]
         weights = _centring_weights(design, table)
@@ -167,7 +166,7 @@ def _centring_weights(design: "Design", table: pd.DataFrame) -> np.ndarray:
 
     The mean of the log of the effort under these is close to the log of its mean over the region.
     """
-    if not isinstance(design.family, PointProcess):
+    if not design.family.is_intensity:
         return np.ones(len(table))
     records = encode_labels(table[design.response], design.classes or ())
     areas = table[AREA_COLUMN].to_numpy()

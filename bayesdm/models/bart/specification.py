@@ -2,28 +2,24 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesdm.families.family import Family
-from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian, default_family, stated_family
 from bayesdm.models.additive import AdditiveSpecification
 from bayesdm.models.bart.balanced import fit_balanced
-from bayesdm.models.bart.chains import code_training
 from bayesdm.models.bart.priors import describe_priors, forest_prior, noise_prior
 from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.sampling import Sampling
 from bayesdm.posterior.diagnostics import warn_if_unreliable
+from bayesdm.samplers.backfit.cuts import Coded, code_predictors
 from bayesdm.samplers.component import TreeInputs
-
-if TYPE_CHECKING:
-    from bayesdm.samplers.backfit.cuts import Coded
 
 SAMPLING_DEFAULTS = {
     "backfit": {"chains": 8, "tune": 75, "draws": 125, "thin": 15},
@@ -198,7 +194,7 @@ class BART(AdditiveSpecification):
     def settled(self, sampling: Sampling, family: Family | None = None) -> dict[str, Any]:
         """The options of a fit, with the sampler's defaults for those left open."""
         kind = "balanced" if self.balance else self.chosen_sampler
-        if kind == "backfit" and isinstance(family, PointProcess):
+        if kind == "backfit" and family and family.is_intensity:
             thin = math.ceil(_POINT_PROCESS_TREE_UPDATES / max(self.trees, 40))
             return sampling.settled(**SAMPLING_DEFAULTS["point_process"], thin=thin)
         return sampling.settled(**SAMPLING_DEFAULTS[kind])
@@ -212,7 +208,7 @@ class BART(AdditiveSpecification):
 
     def plan(self, training: Training) -> Plan:
         """What backfitting needs to start chains, and to put their draws together."""
-        trees = TreeInputs(code_training(self, training), forest_prior(self, training))
+        trees = TreeInputs(self.code_trees(training), forest_prior(self, training))
         blocks = term_blocks(training, self.group_scale)
         noise = noise_prior(self, training)
         priors = describe_priors(trees.prior, training, noise)
@@ -221,8 +217,11 @@ class BART(AdditiveSpecification):
     def step_settings(self) -> tuple[str | None, int]:
         return self.sampler, self.settled(Sampling())["thin"]
 
-    def code_trees(self, training: Training) -> "Coded":
-        return code_training(self, training)
+    def code_trees(self, training: Training) -> Coded:
+        # The trees' own predictors come before those that only other terms read.
+        own = slice(len(training.design.terms[0].predictors))
+        x, levels = training.rows.x[own], training.design.level_counts[own]
+        return code_predictors(x, levels, cuts=self.cuts, max_cuts=self.max_cuts)
 
     def without_response(self) -> "BART | None":
         if self.center is None or self.scale is None:
@@ -236,7 +235,7 @@ class BART(AdditiveSpecification):
             raise self._no_graph()
         super()._check_graph(capacity)
 
-    def _fit(self, training: Training, sampling: Sampling) -> xr.DataTree:
+    def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         if self.balance:
             idata = fit_balanced(self, training, sampling)
         elif self.chosen_sampler == "backfit":

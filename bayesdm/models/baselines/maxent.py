@@ -86,7 +86,7 @@ class MaxEnt(FormulaSpecification):
             raise ValueError("MaxEnt needs at least two records. Use BART or GLM.")
         return training
 
-    def _fit(self, training: Training, sampling: Sampling) -> xr.DataTree:
+    def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         from scipy.special import logsumexp
 
         from bayesdm.models.baselines.gibbs_lasso import gibbs_lasso

@@ -36,7 +36,7 @@ class _TreeBaseline(FormulaSpecification):
     ) -> tuple[Forest, float | None]:
         """The trees, and any prevalence imposed on a binary response."""
 
-    def _fit(self, training: Training, sampling: Sampling) -> xr.DataTree:
+    def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         rng = np.random.default_rng(sampling.random_seed)
         forest, prevalence = self._grow(training, sampling, rng)
         estimates = {"trees": forest.root.size, "mean_leaves": (forest.sizes.mean() + 1) / 2}

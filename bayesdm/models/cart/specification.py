@@ -172,7 +172,7 @@ class CART(FormulaSpecification):
             training, grow_classical(self, training, quiet=True)[0], trace, forests
         )
 
-    def _fit(self, training: Training, sampling: Sampling) -> xr.DataTree:
+    def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         classical, source = grow_classical(self, training)
         # Draws are independent, so tuning and thinning could only waste time.
         options = sampling.settled(draws=250, tune=0, chains=4) | {"tune": 0, "thin": 1}

@@ -19,12 +19,12 @@ from bayesdm.models.composite.parts import (
     only_rows,
     require_planned,
     shown_parameters,
-    with_bookkeeping,
     written_out,
 )
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.posterior.composites import with_components
+from bayesdm.records.meaning import with_bookkeeping
 
 COMPONENTS = ("presence", "amount")
 # The family of the positive amounts, by the family that was asked for.

@@ -18,13 +18,13 @@ from bayesdm.models.composite.parts import (
     only_rows,
     require_planned,
     shown_parameters,
-    with_bookkeeping,
     written_out,
 )
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.posterior.composites import with_components
 from bayesdm.posterior.diagnostics import warn_if_unreliable
+from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.samplers.likelihood import Likelihood
 from bayesdm.samplers.occupancy import EverDetected, OccupancyChain, Side
 

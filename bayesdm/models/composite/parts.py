@@ -1,6 +1,5 @@
 """What the models that are made of models share."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -28,13 +27,6 @@ def require_planned(model: Any, role: str) -> None:
             f"The {role} part must be a BART without balance, or a regression such as GLM or "
             f"Logistic; got {model!r}."
         )
-
-
-def with_bookkeeping(table: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
-    """The table, with columns that `.` in a formula must skip."""
-    marked = table.copy(deep=False)
-    marked.attrs["bookkeeping"] = [*table.attrs.get("bookkeeping", ()), *columns]
-    return marked
 
 
 def only_rows(training: Training, kept: np.ndarray) -> Training:

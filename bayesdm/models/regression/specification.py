@@ -178,7 +178,7 @@ class GLM(AdditiveSpecification):
         errors = serial_errors(regression, self.ar1) if self.ar1 else None
         return plan_regression(regression, self.to_dict(), self.group_scale, errors)
 
-    def _fit(self, training: Training, sampling: Sampling) -> xr.DataTree:
+    def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         is_short = training.design.family.kernel == "gaussian" and len(training.y) <= SHORT_SERIES
         defaults = _BULK_RUN if sampling.bulk else _SHORT_SERIES_RUN if is_short else _RUN
         if training.design.formula.has("field"):
