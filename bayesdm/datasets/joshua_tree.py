@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.datasets.downloading import GITHUB, Source
-from bayesdm.geo.grid import LONLAT, parse_crs
+from bayesdm.geo.crs import LONLAT, parse_crs
 from bayesdm.geo.opening import open_layers
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.datasets.downloading import GITHUB, Source
-from bayesdm.geo.grid import parse_crs
+from bayesdm.geo.crs import parse_crs
 from bayesdm.geo.opening import open_layers
 
 SDMTMB = Source(

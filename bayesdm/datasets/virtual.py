@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 from scipy import ndimage, special
 
+from bayesdm.geo.crs import LONLAT, with_crs
+from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.geometry import cell_area_km2
-from bayesdm.geo.grid import LONLAT, extra_dims, with_crs
 from bayesdm.support.labels import layer_levels, with_levels
 
 if TYPE_CHECKING:

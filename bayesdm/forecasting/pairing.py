@@ -3,7 +3,8 @@
 import xarray as xr
 
 from bayesdm.formula.design import Design
-from bayesdm.geo.grid import extra_dims, layers_and_settings
+from bayesdm.geo.dimensions import extra_dims
+from bayesdm.geo.standard_form import layers_and_settings
 from bayesdm.support.labels import layer_levels, listing, require_names
 
 WHEN = "before or after"

@@ -9,7 +9,7 @@ import xarray as xr
 from bayesdm.forecasting.pairing import WHEN, paired_layers
 from bayesdm.formula.rows import Rows
 from bayesdm.geo.geometry import cell_area_km2
-from bayesdm.geo.grid import layers_and_settings
+from bayesdm.geo.standard_form import layers_and_settings
 from bayesdm.posterior.blocks import Output, map_rows, row_blocks
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit

@@ -14,7 +14,7 @@ from bayesdm.forecasting.noise import Correlation, make_noise, sd_column, with_n
 from bayesdm.forecasting.propagation import Piece, Propagator, batch_fits
 from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.sources import TableSource
-from bayesdm.geo.grid import parse_crs
+from bayesdm.geo.crs import parse_crs
 from bayesdm.posterior.autoregression import Clock, as_times
 from bayesdm.posterior.blocks import NewData, Output, as_new_data, map_rows, with_group
 from bayesdm.posterior.fit import Fit

@@ -10,6 +10,8 @@ import numpy as np
 import shapely
 import xarray as xr
 
+from bayesdm.geo.chunks import dask_chunks
+from bayesdm.geo.crs import LONLAT, parse_crs, transform_points
 from bayesdm.geo.footprints import (
     Box,
     Window,
@@ -18,8 +20,7 @@ from bayesdm.geo.footprints import (
     sample_cells,
     windows_under,
 )
-from bayesdm.geo.geometry import transform_points
-from bayesdm.geo.grid import LONLAT, Grid, dask_chunks, parse_crs
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.lazy import Key, lazy_map, lazy_variable, span_of, within_spans
 from bayesdm.geo.polygons import Polygons, read_polygons
 from bayesdm.geo.resampling import NoOverlapError

@@ -1,10 +1,11 @@
 """When layers are handed to Dask, and in blocks of what shape."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
 
-from bayesdm.geo.grid import extra_dims
+from bayesdm.geo.dimensions import extra_dims
 
 MOST_CELLS_WITHOUT_DASK = 4_000_000
 _CHUNK_SIDE = 512
@@ -26,3 +27,8 @@ def chunked(layers: xr.Dataset, chunks: Any = None) -> xr.Dataset:
         shape = {"y": max(1, side**2 // width), "x": width} if in_rows else {"y": side, "x": side}
         chunks = dict.fromkeys(extra_dims(layers), 1) | shape
     return layers.chunk(chunks)
+
+
+def dask_chunks(layers: xr.Dataset) -> Mapping[Any, tuple[int, ...]] | None:
+    """The chunks of the first layer that uses Dask, if any does."""
+    return next((layer.chunksizes for layer in layers.values() if layer.chunks), None)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.geometry import same_crs
-from bayesdm.geo.grid import Grid, extra_dims
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.lazy import lazy_stack
 from bayesdm.support.labels import layer_levels, listing, with_levels
 

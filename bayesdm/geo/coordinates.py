@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdm.geo.geometry import transform_points
-from bayesdm.geo.grid import LONLAT, parse_crs
+from bayesdm.geo.crs import LONLAT, parse_crs, transform_points
 from bayesdm.support.columns import (
     DEGREE_NAMES,
     PLANE_NAMES,

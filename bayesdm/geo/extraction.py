@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.geo.geometry import transform_points
+from bayesdm.geo.crs import transform_points
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.lazy import window_shape
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdm.geo.geometry import transform_points
+from bayesdm.geo.crs import transform_points
 from bayesdm.geo.grid import Grid
 
 _LATTICE_SIDE = 33

@@ -1,6 +1,5 @@
 """Distances and areas on the ground, in kilometres, whatever the CRS."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,31 +7,15 @@ import pyproj
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from bayesdm.geo.grid import LONLAT, Grid, as_layers, dask_chunks, parse_crs
+from bayesdm.geo.chunks import dask_chunks
+from bayesdm.geo.crs import LONLAT, parse_crs, transform_points
+from bayesdm.geo.grid import Grid
+from bayesdm.geo.standard_form import as_layers
 
 EARTH_RADIUS_KM = 6371.0088
 _WGS84 = pyproj.Geod(ellps="WGS84")
 # A projection's distortion is taken as constant over squares of this side.
 _DISTORTION_STEP_KM = 10
-
-
-def transform_points(
-    x: ArrayLike, y: ArrayLike, source: Any, target: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Move points between CRSs, easting or longitude first. With either CRS None, they stay."""
-    x, y = np.asarray(x, float), np.asarray(y, float)
-    if source is None or target is None:
-        return x, y
-    transformer = _transformer(parse_crs(source).srs, parse_crs(target).srs)
-    # pyproj takes an array of one element for a scalar, so a lone point goes as a list.
-    east, north = (v.ravel().tolist() if v.size == 1 else v for v in (x, y))
-    moved = transformer.transform(east, north)
-    return np.reshape(moved[0], x.shape), np.reshape(moved[1], y.shape)
-
-
-@lru_cache(maxsize=16)
-def _transformer(source: str, target: str) -> pyproj.Transformer:
-    return pyproj.Transformer.from_crs(source, target, always_xy=True)
 
 
 def same_crs(grid: Grid, other: Grid) -> bool:

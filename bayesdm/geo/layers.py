@@ -11,10 +11,12 @@ import xarray as xr
 
 from bayesdm.geo.chunks import chunked
 from bayesdm.geo.combining import merged, stacked, without_key
+from bayesdm.geo.crs import LONLAT, with_crs
 from bayesdm.geo.geometry import same_crs
-from bayesdm.geo.grid import LONLAT, Grid, as_layers, in_order, with_crs
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.nodata import masked
 from bayesdm.geo.raster_files import find_rasters, open_raster
+from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.time_axes import with_time_named
 from bayesdm.support.warning import warn
 

@@ -10,7 +10,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from bayesdm.geo.grid import dask_chunks
+from bayesdm.geo.chunks import dask_chunks
 
 type Key = tuple[Any, ...]  # an integer or a rising slice for each dimension
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from bayesdm.geo.grid import with_crs
+from bayesdm.geo.crs import with_crs
 from bayesdm.geo.nodata import within_valid_ranges
 from bayesdm.geo.time_axes import decoded_time, with_time_named
 

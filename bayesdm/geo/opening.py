@@ -10,7 +10,8 @@ import xarray as xr
 
 from bayesdm.geo.area import Area
 from bayesdm.geo.chunks import chunked
-from bayesdm.geo.grid import Grid, with_crs
+from bayesdm.geo.crs import with_crs
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import Reading, ensure_layers, read_layers, with_likely_crs
 from bayesdm.geo.lazy import windows
 from bayesdm.geo.resampling import (

@@ -11,9 +11,11 @@ import pandas as pd
 import shapely
 import xarray as xr
 
+from bayesdm.geo.chunks import dask_chunks
 from bayesdm.geo.coordinates import point_coordinates
-from bayesdm.geo.geometry import chord_km, to_cartesian_km, transform_points
-from bayesdm.geo.grid import Grid, dask_chunks
+from bayesdm.geo.crs import transform_points
+from bayesdm.geo.geometry import chord_km, to_cartesian_km
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import ensure_layers
 from bayesdm.geo.lazy import Key, lazy_variable
 from bayesdm.support.labels import listing, plain_label, require_names, with_levels

@@ -18,12 +18,13 @@ from rasterio.windows import Window
 from xarray.backends import CachingFileManager
 from xarray.backends.locks import SerializableLock
 
-from bayesdm.geo.grid import crs_coords, parse_crs, unpacked_layers
+from bayesdm.geo.crs import crs_coords, parse_crs
 from bayesdm.geo.lazy import Key, lazy_variable, span_of, within_spans
 from bayesdm.geo.netcdf import is_zarr_store, open_with_xarray
 from bayesdm.geo.nodata import VALID_RANGE_NAMES, within_valid_ranges
 from bayesdm.geo.raster_checks import check_raster
 from bayesdm.geo.raster_classes import MOST_NAMED_CLASSES, class_names
+from bayesdm.geo.standard_form import unpacked_layers
 from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn
 

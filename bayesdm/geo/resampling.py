@@ -7,9 +7,11 @@ import numpy as np
 import xarray as xr
 
 from bayesdm.geo.chunks import chunked
+from bayesdm.geo.crs import crs_coords, transform_points
 from bayesdm.geo.footprints import Box, sample_cells, windows_under
-from bayesdm.geo.geometry import same_crs, transform_points
-from bayesdm.geo.grid import Grid, as_layers, crs_coords, in_order
+from bayesdm.geo.geometry import same_crs
+from bayesdm.geo.grid import Grid
+from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.warping import Warp
 from bayesdm.support.labels import layer_levels, suggestion
 

@@ -14,9 +14,12 @@ import rasterio
 import xarray as xr
 from rasterio.windows import Window
 
-from bayesdm.geo.grid import Grid, as_layers, dask_chunks, extra_dims, in_order, step_labels
+from bayesdm.geo.chunks import dask_chunks
+from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.netcdf import is_zarr_store
 from bayesdm.geo.raster_files import cap_gdal_cache
+from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.streaming import Region, Write, stream_blocks
 from bayesdm.support.files import atomic_path
 from bayesdm.support.labels import listing

@@ -7,8 +7,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
-from bayesdm.geo.geometry import transform_points
-from bayesdm.geo.grid import Grid, as_layers, in_order
+from bayesdm.geo.crs import transform_points
+from bayesdm.geo.grid import Grid
+from bayesdm.geo.standard_form import as_layers, in_order
 
 _STEPS_ACROSS = 200  # straight edges bend in another CRS
 

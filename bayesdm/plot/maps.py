@@ -12,8 +12,10 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from bayesdm.geo.geometry import transform_points
-from bayesdm.geo.grid import Grid, as_layers, extra_dims, in_order, step_labels
+from bayesdm.geo.crs import transform_points
+from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.geo.grid import Grid
+from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.plot import style
 from bayesdm.plot.layout import BAR_LETTERS, MOST_PANELS, wrapped
 from bayesdm.records.occurrences import read_occurrences

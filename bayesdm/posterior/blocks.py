@@ -192,7 +192,7 @@ def as_new_data(new: Any) -> NewData:
     if isinstance(new, xr.DataArray) and new.name is not None:
         new = new.to_dataset()
     if isinstance(new, xr.Dataset):
-        from bayesdm.geo.grid import unpacked_layers
+        from bayesdm.geo.standard_form import unpacked_layers
 
         return unpacked_layers(new)
     raise TypeError(

@@ -124,7 +124,7 @@ def _sums(predictor: Component, draws: int, width: int, rows: Rows) -> dict[str,
 
 def _over_layers(fit: Fit, layers: xr.Dataset, area: float | str | None) -> xr.Dataset:
     from bayesdm.geo.geometry import cell_area_km2
-    from bayesdm.geo.grid import layers_and_settings
+    from bayesdm.geo.standard_form import layers_and_settings
 
     layers = layers_and_settings(layers)
     if area is None:

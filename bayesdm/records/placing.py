@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.geo.dimensions import extra_dims, years_of
 from bayesdm.geo.extraction import cell_values, points_on_grid, values_at
 from bayesdm.geo.geometry import to_cartesian_km
-from bayesdm.geo.grid import Grid, extra_dims, years_of
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.polygons import Polygons, read_polygons
-from bayesdm.records.background import Background, Cells
+from bayesdm.records.background import Background
+from bayesdm.records.drawing import Cells
 from bayesdm.records.meaning import AREA_COLUMN
 from bayesdm.records.occurrences import (
     SWAPPED,

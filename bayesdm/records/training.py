@@ -13,7 +13,8 @@ from bayesdm.geo.coordinates import CRS_COLUMN, crs_column
 from bayesdm.geo.extraction import cell_values
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import ensure_layers
-from bayesdm.records.background import Background, Cells, draw_background, shares, split_bias
+from bayesdm.records.background import Background
+from bayesdm.records.drawing import Cells, draw_background, shares, split_bias
 from bayesdm.records.meaning import AREA_COLUMN
 from bayesdm.records.occurrences import (
     leave_out,

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.grid import years_of
+from bayesdm.geo.dimensions import years_of
 from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps, last_label, last_step, last_steps, mapped
 from bayesdm.study.options import RunOptions

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.grid import extra_dims, step_labels
+from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.summary import STATISTICS
 from bayesdm.study.mapping import draw_maps, last_step, mapped

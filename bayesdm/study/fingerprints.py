@@ -38,7 +38,7 @@ def of_layers(layers: "xr.Dataset") -> str:
     """A digest of the cells as they are read, so that no file behind them can change unseen."""
     import numpy as np
 
-    from bayesdm.geo.grid import layers_crs
+    from bayesdm.geo.crs import layers_crs
     from bayesdm.geo.lazy import windows
 
     cells = hashlib.sha256()

@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 
 import bayesdm as bd
+from bayesdm.geo.chunks import dask_chunks
+from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.geometry import cell_area_km2
-from bayesdm.geo.grid import dask_chunks, extra_dims, step_labels
 from bayesdm.posterior.fit import Fit
 from bayesdm.study.analyses import rows_to_average
 from bayesdm.study.options import RunOptions

@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.grid import extra_dims, layers_crs
+from bayesdm.geo.crs import layers_crs
+from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.layers import ensure_layers
 from bayesdm.geo.resampling import NoOverlapError
 from bayesdm.study import schema

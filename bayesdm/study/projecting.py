@@ -15,7 +15,7 @@ import xarray as xr
 import bayesdm as bd
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
-from bayesdm.geo.grid import extra_dims, step_labels
+from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.raster_files import find_rasters
 from bayesdm.geo.writing import Aside, write_maps
 from bayesdm.posterior.blocks import NewData, Output, map_rows

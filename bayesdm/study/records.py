@@ -9,7 +9,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.geo.coordinates import coordinate_columns, point_coordinates
-from bayesdm.geo.grid import layers_crs, parse_crs
+from bayesdm.geo.crs import layers_crs, parse_crs
 from bayesdm.records.meaning import with_meaning
 from bayesdm.records.taxa import species_column, species_name, species_names
 from bayesdm.study import schema

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.grid import extra_dims, years_of
+from bayesdm.geo.dimensions import extra_dims, years_of
 from bayesdm.geo.raster_files import find_rasters
 from bayesdm.study import schema
 from bayesdm.support.labels import label_key, layer_levels, listing, require_names, with_levels

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.geo.grid import Grid, extra_dims, step_labels
+from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.geo.grid import Grid
 from bayesdm.support.labels import layer_levels
 
 ALMOST_WHOLLY = 0.9

@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.special import ndtr
 
+from bayesdm.geo.crs import LONLAT
 from bayesdm.geo.geometry import to_cartesian_km
-from bayesdm.geo.grid import LONLAT
 from bayesdm.validate.folds import Points
 
 NEIGHBOURS = 8

@@ -9,8 +9,8 @@ import pandas as pd
 
 from bayesdm.formula.columns import encode_numbers, require_columns
 from bayesdm.geo.coordinates import coordinate_columns, point_coordinates, table_crs
-from bayesdm.geo.geometry import EARTH_RADIUS_KM, transform_points
-from bayesdm.geo.grid import LONLAT
+from bayesdm.geo.crs import LONLAT, transform_points
+from bayesdm.geo.geometry import EARTH_RADIUS_KM
 from bayesdm.support.labels import listing, require_names
 from bayesdm.support.nodata import is_nodata_code
 from bayesdm.validate.copies import copy_groups

@@ -10,8 +10,8 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.datasets import surveys
+from bayesdm.geo.crs import layers_crs
 from bayesdm.geo.extraction import values_at
-from bayesdm.geo.grid import layers_crs
 
 
 def test_cells_in_km_become_a_grid_in_metres(tmp_path, monkeypatch):

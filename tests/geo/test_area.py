@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesdm as bd
-from bayesdm.geo.geometry import transform_points
-from bayesdm.geo.grid import with_crs
+from bayesdm.geo.crs import transform_points, with_crs
 from bayesdm.geo.raster_files import _BandReader
 from bayesdm.geo.resampling import NoOverlapError
 

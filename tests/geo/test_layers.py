@@ -13,7 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesdm as bd
-from bayesdm.geo.grid import Grid, as_layers, layers_crs
+from bayesdm.geo.crs import layers_crs
+from bayesdm.geo.grid import Grid
+from bayesdm.geo.standard_form import as_layers
 from bayesdm.support.labels import layer_levels
 
 VALUES = np.arange(48, dtype="float32").reshape(6, 8)

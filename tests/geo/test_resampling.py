@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from rasterio.warp import Resampling, reproject
 
 import bayesdm as bd
-from bayesdm.geo.geometry import transform_points
-from bayesdm.geo.grid import Grid, layers_crs, with_crs
+from bayesdm.geo.crs import layers_crs, transform_points, with_crs
+from bayesdm.geo.grid import Grid
 from bayesdm.geo.resampling import NoOverlapError, on_training_grid
 from bayesdm.support.labels import layer_levels
 

@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesdm as bd
-from bayesdm.geo.geometry import transform_points
-from bayesdm.geo.grid import layers_crs, with_crs
+from bayesdm.geo.crs import layers_crs, transform_points, with_crs
 from bayesdm.support.labels import layer_levels
 
 LANDSCAPE = bd.datasets.virtual_landscape((24, 32))

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.grid import with_crs
+from bayesdm.geo.crs import with_crs
 from bayesdm.support.labels import with_levels
 
 LANDSCAPE = bd.datasets.virtual_landscape((24, 32))

@@ -9,8 +9,8 @@ import shapely
 import xarray as xr
 
 import bayesdm as bd
+from bayesdm.geo.crs import with_crs
 from bayesdm.geo.geometry import EARTH_RADIUS_KM, cell_area_km2, to_cartesian_km
-from bayesdm.geo.grid import with_crs
 from bayesdm.support.labels import with_levels
 
 GEOD = pyproj.Geod(ellps="WGS84")

@@ -12,7 +12,7 @@ import shapely
 from dask.callbacks import Callback
 
 import bayesdm as bd
-from bayesdm.geo.grid import layers_crs, with_crs
+from bayesdm.geo.crs import layers_crs, with_crs
 from bayesdm.geo.writing import write_maps
 from bayesdm.study.planning import plan_study
 from bayesdm.study.projecting import write_prediction

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
-from bayesdm.geo.geometry import to_cartesian_km, transform_points
+from bayesdm.geo.crs import transform_points
+from bayesdm.geo.geometry import to_cartesian_km
 from bayesdm.validate.folds import make_folds, plan_folds
 
 

@@ -13,7 +13,8 @@ import jinja2
 import pandas as pd
 import xarray as xr
 
-from bayesdm.geo.grid import Grid, extra_dims, step_labels
+from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.geo.grid import Grid
 from bayesdm.study.failures import told_once
 from bayesdm.study.folder import LOG, REPORT, SPECIES_TABLE, Folder
 from bayesdm.study.outputs import as_csv, write_summary

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import bayesdm as bd
 from bayesdm.formula.terms.field.term import FIRST_KNOTS, Field
-from bayesdm.geo.geometry import transform_points
+from bayesdm.geo.crs import transform_points
 from bayesdm.posterior.fit import Fit
 
 MODEL = bd.GLM("z ~ field()", priors={"Intercept": bd.Prior(sigma=2)})

@@ -7,7 +7,7 @@ from sklearn.metrics import mean_tweedie_deviance
 
 import bayesdm as bd
 from bayesdm.families import family_named
-from bayesdm.geo.grid import with_crs
+from bayesdm.geo.crs import with_crs
 
 QUIET = {"progressbar": False}
 SHORT = {"chains": 2, "draws": 50, "tune": 40}

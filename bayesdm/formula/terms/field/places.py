@@ -9,8 +9,8 @@ import pandas as pd
 
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.geo.coordinates import coordinate_columns
+from bayesdm.geo.crs import parse_crs
 from bayesdm.geo.geometry import to_cartesian_km
-from bayesdm.geo.grid import parse_crs
 from bayesdm.support.columns import names_axis
 from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn
