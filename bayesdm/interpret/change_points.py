@@ -43,8 +43,8 @@ def change_points(idata: xr.DataTree, splits: int = 5, ci_prob: float = 0.9) -> 
 
     References
     ----------
-    Qian, King and Richardson (2003). Two statistical methods for the detection of environmental
-    thresholds. Ecological Modelling 166, 87-97.
+    Qian, Pan and King (2004). Soil total phosphorus threshold in the Everglades: a Bayesian
+    changepoint analysis for multinomial response data. Ecological Indicators 4, 29-37.
 
     Examples
     --------

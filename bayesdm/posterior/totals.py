@@ -65,6 +65,10 @@ def total(
         `mean`, `median`, `sd`, `lower` and `upper` of the total; its `draws`, for ratios and
         trends; and the `area` that was summed over, which lacks the cells that cannot be predicted.
 
+    References
+    ----------
+    Thorson, Shelton, Ward and Skaug (2015), doi:10.1093/icesjms/fsu243.
+
     Examples
     --------
     >>> import bayesdm as bd

@@ -48,7 +48,7 @@ class Neighbourhood:
     def p_value(self, residuals: np.ndarray) -> float:
         """The chance of so high an I if the residuals were shuffled among the places.
 
-        The normal approximation of Cliff and Ord (1981), Spatial Processes, chapter 2.
+        The normal approximation of Cliff and Ord (1981), Spatial Processes.
         """
         n, weights = float(self.size), self.weights
         s1 = (weights + weights.T).power(2).sum() / 2

@@ -52,6 +52,10 @@ def range_map(
         is the share of draws that reach it, and NaN for a model with a single estimate. The
         attribute `threshold` holds its value.
 
+    References
+    ----------
+    Allouche, Tsoar and Kadmon (2006), Journal of Applied Ecology 43, for the true skill statistic.
+
     Examples
     --------
     >>> import bayesdm as bd

@@ -166,6 +166,7 @@ class RandomForest(_TreeBaseline):
 
     References
     ----------
+    Breiman (2001). Random forests. Machine Learning 45, 5-32.
     Valavi, Guillera-Arroita, Lahoz-Monfort and Elith (2022). Predictive performance of
     presence-only species distribution models. Ecological Monographs 92, e01486.
     """
