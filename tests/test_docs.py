@@ -40,13 +40,21 @@ def test_only_the_example_that_needs_slurm_escapes_the_test():
     assert escaped == ["scale.md"]
 
 
-def test_the_api_page_lists_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+def public_objects():
     modules = {"bayesdm": bd, "bayesdm.plot": bd.plot, "bayesdm.datasets": bd.datasets}
-    public = {
-        f"{prefix}.{name}"
+    return {
+        f"{prefix}.{name}": getattr(module, name)
         for prefix, module in modules.items()
         for name in module.__all__
         if callable(getattr(module, name))
     }
-    assert set(re.findall(r"^\.\. auto\w+:: (\S+)$", text, re.MULTILINE)) >= public
+
+
+def test_the_api_page_lists_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\.\. auto\w+:: (\S+)$", text, re.MULTILINE)) >= set(public_objects())
+
+
+def test_every_public_name_has_an_example_that_is_run():
+    docstrings = {name: public.__doc__ or "" for name, public in public_objects().items()}
+    assert [name for name, text in docstrings.items() if ">>>" not in text or "+SKIP" in text] == []

@@ -55,7 +55,7 @@ def joshua_tree_occurrences() -> pd.DataFrame:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> len(bd.datasets.joshua_tree_occurrences())  # doctest: +SKIP
+    >>> len(bd.datasets.joshua_tree_occurrences())
     5071
     """
     records = pd.read_csv(YODER.fetch("JT_obs.txt"), sep="\t")
@@ -72,7 +72,7 @@ def joshua_tree_layers() -> xr.Dataset:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> bd.datasets.joshua_tree_layers()["pptY0"].shape  # doctest: +SKIP
+    >>> bd.datasets.joshua_tree_layers()["pptY0"].shape
     (5, 168, 168)
     """
     for year in _YEARS:
@@ -90,7 +90,7 @@ def joshua_tree_climate() -> xr.Dataset:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> bd.datasets.joshua_tree_climate()["pptY0"].shape  # doctest: +SKIP
+    >>> bd.datasets.joshua_tree_climate()["pptY0"].shape
     (168, 168)
     """
     return joshua_tree_layers().mean("time", skipna=False, keep_attrs=True)
@@ -105,7 +105,7 @@ def joshua_tree_flowering() -> pd.DataFrame:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> len(bd.datasets.joshua_tree_flowering())  # doctest: +SKIP
+    >>> len(bd.datasets.joshua_tree_flowering())
     2632
     """
     table = pd.read_csv(YODER.fetch("JT_flowering_obs_climate.csv"))
@@ -126,7 +126,7 @@ def us_states() -> "geopandas.GeoDataFrame":
     Examples
     --------
     >>> import bayesdm as bd
-    >>> len(bd.datasets.us_states())  # doctest: +SKIP
+    >>> len(bd.datasets.us_states())
     50
     """
     import geopandas

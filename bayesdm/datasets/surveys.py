@@ -41,7 +41,7 @@ def pacific_cod_tows() -> pd.DataFrame:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> bd.datasets.pacific_cod_tows().shape  # doctest: +SKIP
+    >>> bd.datasets.pacific_cod_tows().shape
     (2143, 8)
     """
     tows = _r_object(SDMTMB, "pcod").reset_index(drop=True)
@@ -57,7 +57,7 @@ def pacific_cod_layers() -> xr.Dataset:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> int(bd.datasets.pacific_cod_layers()["depth"].count())  # doctest: +SKIP
+    >>> int(bd.datasets.pacific_cod_layers()["depth"].count())
     7314
     """
     cells = _r_object(SDMTMB, "qcs_grid")
@@ -75,7 +75,7 @@ def hubbard_brook_visits() -> pd.DataFrame:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> bd.datasets.hubbard_brook_visits()["site"].nunique()  # doctest: +SKIP
+    >>> bd.datasets.hubbard_brook_visits()["site"].nunique()
     373
     """
     survey = _r_object(SPOCCUPANCY, "hbef2015")
@@ -101,7 +101,7 @@ def hubbard_brook_layers() -> xr.Dataset:
     Examples
     --------
     >>> import bayesdm as bd
-    >>> bd.datasets.hubbard_brook_layers()["elevation"].shape  # doctest: +SKIP
+    >>> bd.datasets.hubbard_brook_layers()["elevation"].shape
     (169, 386)
     """
     cells = _r_object(SPOCCUPANCY, "hbefElev")
