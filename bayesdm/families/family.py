@@ -57,6 +57,8 @@ class Family(ABC):
     # False where the likelihood belongs to the user's own model.
     has_likelihood: ClassVar[bool] = True
     loss_name: ClassVar[str] = "mean squared error"
+    # If it joins several parts, what each of them predicts; {} stands for the response.
+    part_subjects: ClassVar[tuple[str, ...]] = ()
 
     def __str__(self) -> str:
         return self.name

@@ -21,6 +21,7 @@ class HurdleFamily(Family):
 
     links = ("log",)
     dispersion = "hurdle"
+    part_subjects = ("presence", "{} where present")
     loss_name = "Tweedie deviance"
 
     def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:

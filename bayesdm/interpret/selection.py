@@ -115,7 +115,9 @@ def select_predictors(
     # Every step uses the same seeds, so that steps differ by their predictors alone.
     seeds = np.random.default_rng(random_seed).integers(2**31, size=(trial.folds, repeats))
     steps = _eliminate(trial, formula, keep, seeds, cores, progressbar)
+    labels = {one.name: one.long_name or one.name for one in training.design.predictors}
     path = _path(steps, tolerance)
+    path.coords["label"] = "predictor", [labels[name] for name in formula.predictors]
     chosen = steps[path["chosen"].to_numpy().argmax()].formula
     path.attrs = {"folds": plan.description, "repeats": repeats, "tolerance": tolerance}
     path.attrs["formula"] = str(chosen)

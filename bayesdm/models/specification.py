@@ -59,6 +59,17 @@ class Specification(ABC):
     BART('presence ~ bio1 + bio12', trees=50)
     """
 
+    # What a report calls it, and the authors and year that it cites.
+    title: ClassVar[str]
+    citation: ClassVar[str] = ""
+    gives_intervals: ClassVar[bool] = True
+    # Whether its fit holds a single tree that can be drawn.
+    is_one_tree: ClassVar[bool] = False
+    # Whether it predicts a chance times an amount, each from one of its parts.
+    is_product: ClassVar[bool] = False
+    # Its parts that model visits and not places, so that no map needs their predictors.
+    parts_by_visit: ClassVar[tuple[str, ...]] = ()
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 import xarray as xr
 
+from bayesdm.families import family_named
 from bayesdm.support.labels import require_names
 
 _MEMBER = "member_"
@@ -31,7 +32,10 @@ def component_fit(idata: xr.DataTree, name: str) -> xr.DataTree:
     chosen = {dim: idata["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
     own = child["posterior"]
     is_aligned = all(own[dim].to_numpy().tolist() == v.tolist() for dim, v in chosen.items())
-    return child.copy() if is_aligned else child.copy().sel(chosen)
+    part = child.copy() if is_aligned else child.copy().sel(chosen)
+    if subjects := family_named(idata.attrs["family"]).part_subjects:
+        part.attrs = part.attrs | {"subject": subjects[names.index(name)]}
+    return part
 
 
 def as_member(idata: xr.DataTree) -> xr.DataTree:

@@ -166,14 +166,15 @@ def quantity_name(fit: Fit, scale: str = "response") -> str:
         return "BART term"
     if fit.family.is_intensity and scale != "response":
         return "log intensity" if scale == "link" else "intensity"
+    subject = fit.idata.attrs.get("subject", "{}").format(fit.design.response)
     if scale == "link" and not fit.link.is_identity:
-        return f"{fit.design.response} ({fit.link} scale)"
+        return f"{subject} ({fit.link} scale)"
     if fit.is_relative:
         return "relative suitability"
     if fit.design.unit:  # Both parts of an occupancy model have the same response.
         return f"probability of {'occupancy' if fit.components else 'detection'}"
     prefix = "probability of" if fit.design.classes else "expected"
-    return f"{prefix} {fit.design.response}"
+    return f"{prefix} {subject}"
 
 
 def _description(fit: Fit, scale: str, counts: dict[Any, Any]) -> dict[str, Any]:

@@ -65,6 +65,9 @@ class Ensemble(Specification):
     Yao, Vehtari, Simpson and Gelman (2018), doi:10.1214/17-BA1091.
     """
 
+    title = "a stacked ensemble"
+    citation = "Yao et al. 2018"
+
     members: Any
     method: str = "auto"
     folds: int = 5

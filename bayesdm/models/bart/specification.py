@@ -102,6 +102,9 @@ class BART(AdditiveSpecification):
     Murray (2021). Journal of the American Statistical Association 116, 756-769.
     """
 
+    title = "Bayesian additive regression trees"
+    citation = "Chipman et al. 2010"
+
     trees: int = 200
     k: float | None = None
     alpha: float = 0.95

@@ -70,6 +70,10 @@ class MaxEnt(FormulaSpecification):
     'relative suitability'
     """
 
+    title = "a maximum entropy model"
+    citation = "Phillips et al. 2017"
+    gives_intervals = False
+
     features: str | None = None
     regularisation: float = 1
 

@@ -89,6 +89,10 @@ class BRT(_TreeBaseline):
     Animal Ecology 77, 802-813.
     """
 
+    title = "boosted regression trees"
+    citation = "Elith et al. 2008"
+    gives_intervals = False
+
     trees: int | None = None
     learning_rate: float = 0.01
     tree_complexity: int = 5
@@ -170,6 +174,10 @@ class RandomForest(_TreeBaseline):
     Valavi, Guillera-Arroita, Lahoz-Monfort and Elith (2022). Predictive performance of
     presence-only species distribution models. Ecological Monographs 92, e01486.
     """
+
+    title = "a random forest"
+    citation = "Breiman 2001"
+    gives_intervals = False
 
     trees: int = 1000
     mtry: int | None = None

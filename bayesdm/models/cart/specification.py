@@ -83,6 +83,10 @@ class CART(FormulaSpecification):
     [0.0, 1.0]
     """
 
+    title = "a classification or regression tree"
+    citation = "Breiman et al. 1984"
+    is_one_tree = True
+
     method: str | None = None
     minsplit: int | None = None
     minbucket: int | None = None

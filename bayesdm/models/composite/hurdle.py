@@ -70,6 +70,9 @@ class Hurdle(Specification):
     Cragg (1971), doi:10.2307/1909582.
     """
 
+    title = "a hurdle model of zeros and positive amounts"
+    is_product = True
+
     presence: Any
     amount: Any
 

@@ -67,6 +67,10 @@ class Occupancy(Specification):
     MacKenzie et al. (2002), doi:10.1890/0012-9658(2002)083[2248:ESORWD]2.0.CO;2.
     """
 
+    title = "an occupancy model with imperfect detection"
+    citation = "MacKenzie et al. 2002"
+    parts_by_visit = ("detection",)
+
     occupancy: Any
     detection: Any
     site: str = "site"

@@ -84,6 +84,8 @@ class GLM(AdditiveSpecification):
     Society A 135, 370-384.
     """
 
+    title = "a Bayesian generalised linear model"
+
     family: str | None = None
     link: str | None = None
     trials: str | None = None
@@ -219,6 +221,8 @@ class Logistic(GLM):
     'bernoulli'
     """
 
+    title = "Bayesian logistic regression"
+
     family: str = "bernoulli"
 
     named_case = ("bernoulli", "logit")
@@ -234,6 +238,8 @@ class Linear(GLM):
     >>> bd.Linear("growth ~ temperature * rain + (1|site)", ar1="year").family
     'gaussian'
     """
+
+    title = "Bayesian linear regression"
 
     family: str = "gaussian"
 
