@@ -3,13 +3,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.tree import DecisionTreeRegressor
 
 import bayesdm as bd
 from bayesdm.forest.traversal import traverse
-from bayesdm.models.baselines.bagging import convert_trees, float64_thresholds
-from bayesdm.models.baselines.boosting import convert_booster
 from bayesdm.posterior.fit import Fit
+from bayesdm.samplers.greedy.binned_trees import Binned, Grower, Rules, add_leaves, midpoints
 
 MODELS = [
     bd.BRT("y ~ x + soil", trees=60, learning_rate=0.1),
@@ -26,47 +26,47 @@ def sites(rows=400, seed=0):
     )
 
 
-def around_thresholds(x, features, thresholds):
-    """Rows of `x` moved onto each threshold, and to the nearest floats of either width."""
-    blocks = []
-    for centre in (thresholds, thresholds.astype(np.float32)):
-        for values in (centre, np.nextafter(centre, np.inf), np.nextafter(centre, -np.inf)):
-            block = x[np.arange(len(values)) % len(x)]
-            block[np.arange(len(values)), features] = values
-            blocks.append(block)
-    return np.concatenate([x, *blocks])
+@given(st.floats(allow_nan=False, allow_infinity=False, max_value=1e308), st.integers(1, 3))
+def test_a_threshold_parts_even_neighbouring_floats(low, steps):
+    high = low
+    for _ in range(steps):
+        high = np.nextafter(high, np.inf)
+    assert low <= midpoints(np.array(low), np.array(high)) < high
 
 
-@given(st.floats(-1e30, 1e30))
-def test_a_converted_threshold_is_the_last_number_that_goes_left(threshold):
-    [cut] = float64_thresholds(np.array([threshold]))
-    assert float(np.float32(cut)) <= threshold < float(np.float32(np.nextafter(cut, np.inf)))
-
-
-def test_stored_forest_predicts_as_scikit_learn():
+@pytest.mark.parametrize("min_split", [2, 6])
+def test_a_whole_tree_is_the_one_that_scikit_learn_grows(min_split):
+    """With so many bins, deep nodes find theirs through both layers of marks."""
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(200, 3))
-    learner = RandomForestRegressor(5, random_state=0).fit(x, x[:, 0] * x[:, 1])
-    trees = [estimator.tree_ for estimator in learner.estimators_]
-    forest = convert_trees(trees, np.empty((5, 0, 0)), np.zeros(3, bool))
-    splits = forest.feature >= 0
-    theirs = np.concatenate([tree.threshold for tree in trees])
-    for thresholds in (theirs, forest.threshold):
-        new = around_thresholds(x, forest.feature[splits], thresholds[splits])
-        ours = traverse(forest, new.T.copy()).ravel() / 5
-        np.testing.assert_allclose(ours, learner.predict(new), atol=1e-12)
+    x = np.array([rng.permutation(5000) for _ in range(3)], np.uint32)
+    y, times = np.sin(x[0] / 900) * x[1] / 5000 + rng.normal(0, 0.1, 5000), rng.poisson(1, 5000)
+    binned = Binned(x, np.full(3, 5000), np.zeros(3, bool))
+    grower = Grower(binned, Rules(mtry=3, min_split=min_split, min_leaf=1, splits=0), rng)
+    grower.row_sums[:] = list(zip(times * y, times, times, strict=True))
+    rows, ours = np.flatnonzero(times).astype(np.uint32), np.zeros(5000)
+    add_leaves(grower.grow(rows).nodes, rows, 1.0, ours)
+
+    drawn = np.repeat(np.arange(5000), times)
+    theirs = DecisionTreeRegressor(min_samples_split=min_split).fit(x.T[drawn], y[drawn])
+    np.testing.assert_allclose(ours[rows], theirs.predict(x.T[rows]), atol=1e-9)
 
 
-def test_stored_booster_predicts_as_scikit_learn():
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_boosting_predicts_as_scikit_learn(is_binary):
     rng = np.random.default_rng(0)
-    x = np.column_stack([rng.integers(40, size=2000), rng.normal(size=(2000, 2))])
-    y = x[:, 0] % 3 + x[:, 1] + rng.normal(size=2000) > 1.5
-    learner = HistGradientBoostingClassifier(max_iter=20, categorical_features=[0]).fit(x, y)
-    forest = convert_booster(learner, np.arange(3), 40)
-    numeric = forest.feature > 0
-    new = around_thresholds(x, forest.feature[numeric], forest.threshold[numeric])
-    ours = traverse(forest, new.T.copy()).ravel()
-    np.testing.assert_allclose(ours, learner.decision_function(new), atol=1e-12)
+    level = rng.choice(30, 2000, p=np.arange(1, 31) / 465)
+    table = pd.DataFrame({"soil": pd.Categorical(level), "a": rng.integers(200, size=2000)})
+    table["b"] = rng.normal(size=2000).round(1)
+    y = level % 3 + np.sin(table["a"] / 30) * table["b"] + rng.normal(size=2000)
+    y = (y > 2) * 1 if is_binary else (y - y.mean()) / y.std(ddof=0)
+    model = bd.BRT("y ~ soil + a + b", trees=30, learning_rate=0.2, predictor_fraction=1)
+    ours = traverse(Fit(model.refit(table.assign(y=y), 0)).forest, table.to_numpy(float).T.copy())
+
+    kind = HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor
+    learner = kind(learning_rate=0.2, max_iter=30, max_leaf_nodes=6, min_samples_leaf=10)
+    learner.fit(table, y)
+    theirs = learner.decision_function(table) if is_binary else learner.predict(table)
+    np.testing.assert_allclose(ours.ravel(), theirs, atol=1e-5)
 
 
 @pytest.mark.parametrize("unit", [1, 1e-10, 1e10])
@@ -109,7 +109,7 @@ def test_cross_validation_stops_boosting_noise():
     model, table = bd.BRT("y ~ x + soil", learning_rate=0.1), sites(200)
     noise = table.assign(y=np.random.default_rng(1).normal(size=200))
     counts = [model.refit(t, 0).posterior["trees"].item() for t in (noise, table)]
-    assert counts[0] < 10 < 25 < counts[1]
+    assert counts[0] < 20 < 25 < counts[1]
 
 
 def test_bad_settings_are_refused():

@@ -1,5 +1,6 @@
 """Boosted regression trees and random forests: the baselines without a posterior."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,8 @@ import xarray as xr
 from bayesdm.forest.format import Forest
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian
+from bayesdm.models.baselines.bagging import bag
+from bayesdm.models.baselines.boosting import boost
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import FormulaSpecification
 from bayesdm.models.weights import (
@@ -21,6 +24,7 @@ from bayesdm.models.weights import (
     settled_prevalence,
 )
 from bayesdm.posterior.contents import assemble_fit
+from bayesdm.samplers.greedy.binned_trees import Rules
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -54,7 +58,7 @@ class _TreeBaseline(FormulaSpecification):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class BRT(_TreeBaseline):
-    """Boosted regression trees, by scikit-learn's histogram gradient boosting.
+    """Boosted regression trees: many small trees, each fitted to what those before it missed.
 
     The fit is a single estimate, whose intervals are NaN.
 
@@ -125,24 +129,20 @@ class BRT(_TreeBaseline):
     def _grow(
         self, training: Training, sampling: Sampling, rng: np.random.Generator
     ) -> tuple[Forest, float | None]:
-        from bayesdm.models.baselines.boosting import boost
-
-        weights, prevalence = None, settled_prevalence(self.prevalence, training)
+        weights, prevalence = (
+            np.ones(len(training.y)),
+            settled_prevalence(self.prevalence, training),
+        )
         if prevalence is not None:
-            weights = prevalence_weights(training.y, np.ones(len(training.y)), prevalence)
-        settings = {
-            "learning_rate": self.learning_rate,
-            "max_leaf_nodes": self.tree_complexity + 1,
-            "min_samples_leaf": self.min_leaf,
-            "max_features": float(self.predictor_fraction),
-            "random_state": int(rng.integers(2**31)),
-        }
-        return boost(training, weights, self.trees, settings), prevalence
+            weights = prevalence_weights(training.y, weights, prevalence)
+        mtry = math.ceil(self.predictor_fraction * len(training.design.names))
+        rules = Rules(mtry, 2 * self.min_leaf, self.min_leaf, splits=self.tree_complexity)
+        return boost(training, weights, self.trees, self.learning_rate, rules, rng), prevalence
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RandomForest(_TreeBaseline):
-    """A random forest of scikit-learn trees, down-sampled by class for a binary response.
+    """A random forest, down-sampled by class for a binary response.
 
     The fit is a single estimate, whose intervals are NaN.
 
@@ -195,14 +195,12 @@ class RandomForest(_TreeBaseline):
     def _grow(
         self, training: Training, sampling: Sampling, rng: np.random.Generator
     ) -> tuple[Forest, float | None]:
-        from bayesdm.models.baselines.bagging import bag
-
         is_binary, predictors = training.design.family.is_binary, len(training.design.names)
         mtry = self.mtry or max(int(np.sqrt(predictors)) if is_binary else predictors // 3, 1)
         if mtry > predictors:
             raise ValueError(f"mtry is {mtry}, but there are {predictors} predictors. Lower it.")
         nodesize = self.nodesize or (1 if is_binary else 5)
-        settings = {"max_features": mtry, "min_samples_split": nodesize + 1}
+        rules = Rules(mtry, min_split=nodesize + 1, min_leaf=1, splits=0)
         downsample = self.downsample and is_binary
-        forest = bag(training, self.trees, downsample, settings, sampling, rng)
+        forest = bag(training, self.trees, downsample, rules, sampling, rng)
         return forest, 0.5 if downsample else None
