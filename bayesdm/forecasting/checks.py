@@ -58,7 +58,7 @@ def check_forecast(
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2040), "warmth": range(40)})
     >>> past = years[:10].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8, 7, 9])
-    >>> fit = bd.Linear("growth ~ warmth").refit(past, 0, chains=2, draws=100, tune=50)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=2, draws=100, tune=50, random_seed=0)
     >>> later = years[10:15].assign(growth=[10, 11, 13, 12, 14])
     >>> bool(bd.check_forecast(fit, later, "year")["skill"] > 0.5)
     True
@@ -167,7 +167,7 @@ def horizon_sensitivity(
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2040), "warmth": range(40)})
     >>> past = years[:10].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8, 7, 9])
-    >>> fit = bd.Linear("growth ~ warmth").refit(past, 0, chains=2, draws=100, tune=50)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=2, draws=100, tune=50, random_seed=0)
     >>> lives = bd.horizon_sensitivity(fit, years[10:], "year", {"warmth": 1}, factors=[0, 5])
     >>> bool(lives["shelf_life"][1] < lives["shelf_life"][0])
     True

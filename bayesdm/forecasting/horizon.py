@@ -91,7 +91,7 @@ def shelf_life(
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2040), "warmth": range(40)})
     >>> past = years[:10].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8, 7, 9])
-    >>> fit = bd.Linear("growth ~ warmth").refit(past, 0, chains=2, draws=100, tune=50)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=2, draws=100, tune=50, random_seed=0)
     >>> future = bd.forecast(fit, years[10:], "year", env_noise={"warmth": 0.5})
     >>> life = bd.shelf_life(future, response_scale=8)
     >>> life["cause"].item(), life["origin"].item()

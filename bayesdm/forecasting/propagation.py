@@ -14,6 +14,7 @@ from bayesdm.forecasting.noise import Noise
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.term import Effect
+from bayesdm.interpret.perturbation import DividedForest
 from bayesdm.posterior.addends import Addend, addends
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
@@ -58,6 +59,8 @@ class Propagator:
     design: Design
     # These have an entry for each batch.
     predictors: list[Component]
+    # The part that the noise reaches, and the rest, which is evaluated once for each row.
+    parts: list[tuple[Component, Component]]
     addends: list[list[Addend]]
     batch_sizes: list[int]
     member_of_draw: np.ndarray | None
@@ -73,6 +76,7 @@ class Propagator:
         return cls(
             fit.design,
             [batch.linear_predictor for batch in batches],
+            [_noisy_and_steady(batch, noise) for batch in batches],
             [list(filter(_has_own_part, addends(batch))) for batch in batches],
             [batch.n_draws for batch in batches],
             np.concatenate(members) if members else None,
@@ -130,13 +134,7 @@ class Propagator:
     def piece(self, rows: Rows) -> Piece:
         first = rows[:: self.futures]
         perturbed = [self.noise.perturb(rows, batch) for batch in range(len(self.predictors))]
-        batches = zip(self.predictors, perturbed, strict=True)
-        etas, variances = zip(*(self._evaluate(*batch, rows) for batch in batches), strict=True)
-        eta = self._joined(etas, len(first))
-        unseen = {
-            label: self._joined([batch[label] for batch in variances], len(first))
-            for label in variances[0]
-        }
+        eta, unseen = self._evaluate(rows, perturbed)
         dispersion = self._dispersion(perturbed, len(first))
         if self.last_errors is not None:
             share, remainder = self.last_errors.carried(self.design, first)
@@ -149,26 +147,39 @@ class Propagator:
         return Piece(rows, mixture, {label: v.mean(axis=1) for label, v in unseen.items()})
 
     def _evaluate(
-        self, predictor: Component, perturbed: Rows, rows: Rows
+        self, rows: Rows, perturbed: list[Rows]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Eta and the unseen variances, as (row, point or 1, draw)."""
-        shape = (len(rows), self.noise.count, -1)
-        # Terms that the noise does not reach are evaluated once, rather than at every point.
-        noisy, steady = predictor.split(self.noise.reached_terms)
-        eta = steady.expected(rows)[:, None]
-        unseen = {label: v[:, None] for label, v in steady.unseen_variances(rows).items()}
-        if noisy.effects:
-            varying = noisy.expected(perturbed).reshape(shape)
-            eta = varying + eta if steady.effects else varying
-            unseen |= {k: v.reshape(shape) for k, v in noisy.unseen_variances(perturbed).items()}
-        return eta, unseen
+        """Eta, and each term's unseen variance, as (unit, point or 1, draw)."""
+        noisy, steady = zip(*self.parts, strict=True)
+        eta, unseen = self._over_batches(steady, [rows] * len(steady), 1)
+        if noisy[0].effects:
+            varying, noisy_unseen = self._over_batches(noisy, perturbed, self.noise.count)
+            is_as_precise = varying.itemsize >= eta.itemsize
+            eta = np.add(varying, eta, out=varying if is_as_precise else None)
+            unseen |= noisy_unseen
+        return self._by_unit(eta), {label: self._by_unit(v) for label, v in unseen.items()}
 
-    def _joined(self, batches: Sequence[np.ndarray], units: int) -> np.ndarray:
-        """(unit, point or 1, draw), from (row, point or 1, draw) for each batch."""
-        points = self.noise.count if self.futures > 1 else batches[0].shape[1]
-        shapes = ((units * self.futures, points, draws) for draws in self.batch_sizes)
-        joined = np.concatenate(list(map(np.broadcast_to, batches, shapes)), axis=2)
-        return joined.reshape(units, self.futures * points, -1)
+    def _over_batches(
+        self, predictors: Sequence[Component], rows: Sequence[Rows], points: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Eta and the unseen variances as (row, point, draw), from each batch at its own rows."""
+
+        def joined(batches: list[np.ndarray]) -> np.ndarray:
+            shapes = ((len(rows[0]), draws) for draws in self.batch_sizes)
+            values = np.hstack(list(map(np.broadcast_to, batches, shapes)))
+            return values.reshape(-1, points, values.shape[1])
+
+        etas = list(map(Component.expected, predictors, rows))
+        unseen = list(map(Component.unseen_variances, predictors, rows))
+        return joined(etas), {label: joined([v[label] for v in unseen]) for label in unseen[0]}
+
+    def _by_unit(self, values: np.ndarray) -> np.ndarray:
+        """The points of all a unit's futures together."""
+        if self.futures == 1:
+            return values
+        rows, _, draws = values.shape
+        at_points = np.broadcast_to(values, (rows, self.noise.count, draws))
+        return at_points.reshape(rows // self.futures, -1, draws).copy()
 
     def _dispersion(self, perturbed: list[Rows], units: int) -> np.ndarray | None:
         found = [p.dispersion(rows) for p, rows in zip(self.predictors, perturbed, strict=True)]
@@ -197,8 +208,17 @@ class Propagator:
 
     def central_mixture(self, rows: Rows) -> Mixture:
         """The mixture with the drivers taken as known."""
-        exact = replace(self, noise=Noise.none(len(self.predictors)), futures=1)
+        parts = [predictor.split(()) for predictor in self.predictors]
+        exact = replace(self, parts=parts, noise=Noise.none(len(parts)), futures=1)
         return exact.piece(self.central_rows(rows)).mixture
+
+
+def _noisy_and_steady(fit: Fit, noise: Noise) -> tuple[Component, Component]:
+    noisy, steady = fit.linear_predictor.split(noise.reached_terms)
+    divided = DividedForest.of(fit, noise.positions) if noise.positions else None
+    if divided is None or divided.label not in noisy.effects:
+        return noisy, steady
+    return divided.with_varying_part(noisy), divided.with_steady_part(steady)
 
 
 def _has_own_part(addend: Addend) -> bool:

@@ -66,7 +66,7 @@ def range_change(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> layers = bd.datasets.virtual_landscape((6, 8))
     >>> change = bd.range_change(fit, layers, layers.assign(bio1=layers["bio1"] - 1))
     >>> bool(change["mean"].sel(change="lost") > 0)

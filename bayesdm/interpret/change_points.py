@@ -51,7 +51,7 @@ def change_points(idata: xr.DataTree, splits: int = 5, ci_prob: float = 0.9) -> 
     >>> import bayesdm as bd
     >>> import pandas as pd
     >>> sites = pd.DataFrame({"silt": range(60), "fish": [9, 11] * 10 + [1, 3] * 20})
-    >>> fit = bd.CART("fish ~ silt").refit(sites, 0, draws=10)
+    >>> fit = bd.CART("fish ~ silt").fit(sites, draws=10, random_seed=0)
     >>> bd.change_points(fit)["threshold"].tolist()
     [19.5]
     """

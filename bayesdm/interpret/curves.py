@@ -74,7 +74,7 @@ def partial_dependence(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> bd.partial_dependence(fit, "bio1", grid=[8, 14, 20])["mean"].idxmax().item()
     14.0
     """
@@ -133,7 +133,7 @@ def individual_curves(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> bd.individual_curves(fit, "bio1", n=10)["mean"].shape
     (10, 41)
     """
@@ -198,7 +198,7 @@ def accumulated_effects(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> bool(12 < bd.accumulated_effects(fit, "bio1")["mean"].idxmax() < 16)
     True
     """

@@ -87,7 +87,7 @@ def limiting_factor(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> cold = bd.datasets.virtual_survey(1).assign(bio1=6)
     >>> bd.limiting_factor(fit, cold)["factor"].item()  # The first predictor.
     1.0

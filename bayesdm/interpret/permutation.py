@@ -38,7 +38,7 @@ class Shuffler:
         """Donors come from `pool` in a random order, so if it is the rows, they are permuted."""
         positions = [fit.design.position(name) for name in names]
         donors = np.array([np.resize(rng.permutation(len(pool)), rows) for _ in range(shuffles)])
-        return cls(Perturber.of(fit, positions), positions, pool.x, donors)
+        return cls(Perturber.of(fit, positions, donors.size), positions, pool.x, donors)
 
     def __call__(
         self, rows: Rows, eta: np.ndarray, block: slice

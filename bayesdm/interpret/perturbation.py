@@ -1,21 +1,77 @@
-"""Predictions after one predictor is changed, from only the terms and trees that it can affect."""
+"""Predictions after some predictors change, from only the terms and splits that they can affect."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from bayesdm.forest.evaluation import ForestEvaluator
-from bayesdm.forest.format import LEAF, Forest, take_trees
-from bayesdm.forest.staircase import splits_on
+from bayesdm.forest.format import LEAF, Forest
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.trees import ForestEffect, Trees
+from bayesdm.interpret.splits import ancestors
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 
-# The affected trees are evaluated twice, before and after, so they must be well under half.
-MOST_AFFECTED = 0.35
+# The affected splits are evaluated twice, before and after, so they must be under half.
+MOST_AFFECTED = 0.45
+# Preparing a part of a forest takes as long as predicting about this many rows saves.
+_FEWEST_ROWS_TO_DIVIDE = 8192
+
+
+@dataclass(frozen=True)
+class DividedForest:
+    """A forest as the sum of a part that changes with some predictors, and one that does not."""
+
+    fit: Fit
+    forest: Forest
+    label: str  # of the term
+    # (node,): whether it splits on one of those predictors, or lies below or above such a split.
+    reads: np.ndarray
+    is_below: np.ndarray
+    is_above: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Fit, positions: Collection[int]) -> Self | None:
+        """None if the fit has no sum of trees of its own."""
+        forest = fit.forest
+        if forest is None or forest.root.shape[1] == 1 or forest.surrogate_count.any():
+            return None
+        reads = np.isin(forest.feature, list(positions))
+        is_below, is_above = np.zeros((2, len(reads)), bool)
+        for splits, above in ancestors(forest):
+            is_below[splits[reads[above]]] = True
+            is_above[above[reads[splits]]] = True
+        parents = np.flatnonzero(reads | is_below)
+        is_below[parents + forest.left[parents]] = is_below[parents + forest.right[parents]] = True
+        return cls(fit, forest, fit.design.terms_of(Trees)[0].label, reads, is_below, is_above)
+
+    @cached_property
+    def _varying_splits(self) -> np.ndarray:
+        return (self.reads | self.is_below | self.is_above) & (self.forest.feature != LEAF)
+
+    @property
+    def varying_share(self) -> float:
+        return self._varying_splits.sum() / max(np.count_nonzero(self.forest.feature != LEAF), 1)
+
+    def with_varying_part(self, predictor: Component) -> Component:
+        return self._with_part(predictor, self._varying_splits, self.reads | self.is_below)
+
+    def with_steady_part(self, predictor: Component) -> Component:
+        is_steady = ~(self.reads | self.is_below)
+        return self._with_part(predictor, is_steady, is_steady)
+
+    def _with_part(
+        self, predictor: Component, still_splits: np.ndarray, keeps_value: np.ndarray
+    ) -> Component:
+        """Other nodes stay in place, as leaves of value 0 that may be out of reach."""
+        feature = np.where(still_splits, self.forest.feature, LEAF)
+        part = self.forest._replace(feature=feature, value=self.forest.value * keeps_value[:, None])
+        dtype = np.float32 if self.fit.link.is_bounded else np.float64
+        effect = ForestEffect(ForestEvaluator(part, dtype))
+        return replace(predictor, effects={**predictor.effects, self.label: effect})
 
 
 @dataclass(frozen=True)
@@ -26,8 +82,9 @@ class Perturber:
     affected: Mapping[int, Component]
 
     @classmethod
-    def of(cls, fit: Fit, positions: Iterable[int]) -> Self:
-        parts = {position: _affected_part(fit, position) for position in positions}
+    def of(cls, fit: Fit, positions: Iterable[int], rows: float = np.inf) -> Self:
+        """`rows` is how many will be predicted for each predictor, if that is known."""
+        parts = {position: _affected_part(fit, position, rows) for position in positions}
         return cls(fit.linear_predictor, {k: part for k, part in parts.items() if part is not None})
 
     def __call__(
@@ -45,33 +102,13 @@ class Perturber:
             yield new, np.add(part(new) - before, eta, dtype=eta.dtype)
 
 
-def _affected_part(fit: Fit, position: int) -> Component | None:
+def _affected_part(fit: Fit, position: int, rows: float) -> Component | None:
     """None if that part costs about as much as the whole."""
-    predictor = fit.linear_predictor
-    terms = predictor.reading([fit.design.names[position]])
-    part, rest = predictor.split(terms)
-    trees = next((term for term in terms if isinstance(term, Trees)), None)
-    if trees is None or fit.forest is None:
-        return part if rest.effects and not any(term.is_main for term in terms) else None
-    if (few := _affected_trees(fit.forest, position)) is None:
+    terms = fit.linear_predictor.reading([fit.design.names[position]])
+    part, rest = fit.linear_predictor.split(terms)
+    if not any(term.is_main for term in terms):
+        return part if rest.effects else None
+    divided = DividedForest.of(fit, [position]) if rows >= _FEWEST_ROWS_TO_DIVIDE else None
+    if divided is None or divided.varying_share > MOST_AFFECTED:
         return None
-    evaluator = ForestEvaluator(few, predictor(fit.rows[:1]).dtype.type)
-    return replace(part, effects={**part.effects, trees.label: ForestEffect(evaluator)})
-
-
-def _affected_trees(forest: Forest, position: int) -> Forest | None:
-    """The trees that use a predictor, unless they are many. Empty trees even out the draws."""
-    is_affected = np.zeros(forest.root.shape, bool)
-    is_affected.flat[splits_on(forest, position)[0]] = True
-    if is_affected.mean() > MOST_AFFECTED or forest.root.shape[1] == 1:
-        return None
-    first = np.argsort(~is_affected, axis=1, kind="stable")[:, : is_affected.sum(axis=1).max() + 1]
-    is_kept, root, sizes = (
-        np.take_along_axis(array, first, axis=1)
-        for array in (is_affected, forest.root, forest.sizes)
-    )
-    any_leaf = np.argmax(forest.feature == LEAF)
-    few = take_trees(forest, np.where(is_kept, root, any_leaf), np.where(is_kept, sizes, 1))
-    value = few.value.copy()
-    value[few.root[~is_kept]] = 0
-    return few._replace(value=value)
+    return divided.with_varying_part(part)

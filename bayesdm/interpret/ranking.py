@@ -95,7 +95,7 @@ def importance(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> (bd.importance(fit)["lower"] > 0).to_series().to_dict()
     {'bio1': True, 'noise1': False}
     """

@@ -86,7 +86,7 @@ def spatial_partial(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> layers = bd.datasets.virtual_landscape((6, 8))
     >>> bd.spatial_partial(fit, layers, "bio1")["mean"].shape
     (6, 8)

@@ -66,7 +66,7 @@ def split_regression(
     >>> import pandas as pd
     >>> sites = pd.DataFrame({"silt": range(100)})
     >>> sites["fish"] = 80 * (sites["silt"] < 50) - sites["silt"] / 2 + sites["silt"] % 3
-    >>> lines = bd.split_regression(bd.CART("fish ~ silt").refit(sites, 0, draws=5))
+    >>> lines = bd.split_regression(bd.CART("fish ~ silt").fit(sites, draws=5, random_seed=0))
     >>> lines["slope_upper"].sel(line="mean").round(1).values
     array([-0.5, -0.5])
     """

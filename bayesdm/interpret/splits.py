@@ -8,7 +8,7 @@ from scipy import sparse
 from bayesdm.forest.format import LEAF, Forest
 
 
-def _ancestors(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def ancestors(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The splits that have a parent, and that parent; then likewise grandparents, and so on."""
     splits = np.flatnonzero(forest.feature != LEAF)
     parent = np.full(len(forest.feature), -1)
@@ -24,7 +24,7 @@ def split_shares(forest: Forest, predictors: int, by_depth: bool = False) -> np.
     """(predictor, draw). With `by_depth`, a split counts half as much as its parent."""
     weight = np.ones(len(forest.feature))
     if by_depth:
-        for splits, _ in _ancestors(forest):
+        for splits, _ in ancestors(forest):
             weight[splits] /= 2
     is_split, draws = forest.feature != LEAF, len(forest.root)
     cell = forest.feature[is_split].astype(np.int64) * draws + forest.node_draw[is_split]
@@ -41,7 +41,7 @@ def pair_shares(forest: Forest, predictors: int) -> Iterator[np.ndarray]:
     """
     draws, node_draw = len(forest.root), forest.node_draw
     counts = sparse.csr_array((predictors**2, draws))
-    for splits, above in _ancestors(forest):
+    for splits, above in ancestors(forest):
         lower, upper = forest.feature[splits].astype(np.int64), forest.feature[above]
         for pair in (lower * predictors + upper, upper * predictors + lower):
             entries = ((lower != upper).astype(float), (pair, node_draw[splits]))

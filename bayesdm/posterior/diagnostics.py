@@ -52,7 +52,7 @@ def diagnose(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> bd.diagnose(fit.isel(draw=slice(20)), quiet=True).attrs["verdict"]
     'Run longer. 40 draws are too few for an interval: raise draws or chains.'
     """

@@ -45,7 +45,7 @@ def predict_field(
     >>> rng = np.random.default_rng(0)
     >>> plots = pd.DataFrame(rng.uniform(0, 10, (80, 2)), columns=["x", "y"])
     >>> plots["height"] = np.sin(plots["x"]) + rng.normal(0, 0.2, 80)
-    >>> fit = bd.GLM("height ~ field()").refit(plots, 0, chains=1, draws=100)
+    >>> fit = bd.GLM("height ~ field()").fit(plots, chains=1, draws=100, random_seed=0)
     >>> ridge, trough = bd.predict_field(fit, pd.DataFrame({"x": [1.6, 4.7], "y": 5.0}))["mean"]
     >>> round(float(ridge - trough))
     2

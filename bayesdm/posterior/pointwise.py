@@ -35,7 +35,7 @@ def log_likelihood(idata: xr.DataTree, *, component: str | None = None) -> xr.Da
     --------
     >>> import bayesdm as bd
     >>> table = bd.datasets.virtual_survey(100)
-    >>> fit = bd.BART("presence ~ bio1", trees=10).refit(table, 0, chains=2, draws=20)
+    >>> fit = bd.BART("presence ~ bio1", trees=10).fit(table, chains=2, draws=20, random_seed=0)
     >>> bd.log_likelihood(fit)["log_likelihood"]["response"].shape
     (2, 20, 100)
     """
@@ -54,7 +54,7 @@ def posterior_predictive(
     --------
     >>> import bayesdm as bd
     >>> table = bd.datasets.virtual_survey(100)
-    >>> fit = bd.BART("presence ~ bio1", trees=10).refit(table, 0, chains=2, draws=20)
+    >>> fit = bd.BART("presence ~ bio1", trees=10).fit(table, chains=2, draws=20, random_seed=0)
     >>> simulated = bd.posterior_predictive(fit)["posterior_predictive"]["response"]
     >>> bool(abs(simulated.mean() - table["presence"].mean()) < 0.1)
     True

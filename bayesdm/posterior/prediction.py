@@ -69,7 +69,7 @@ def predict(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> layers = bd.datasets.virtual_landscape((6, 8))
     >>> dict(bd.predict(fit, layers)["mean"].sizes)
     {'y': 6, 'x': 8}
@@ -116,7 +116,7 @@ def predict_draws(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> bd.predict_draws(fit, bd.datasets.virtual_survey(5)).shape
     (2, 50, 5)
     """

@@ -22,7 +22,7 @@ def save(idata: xr.DataTree, path: str | os.PathLike[str]) -> None:
     >>> import bayesdm as bd
     >>> import tempfile
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     bd.save(fit, f"{folder}/fit.nc")
     ...     again = bd.load(f"{folder}/fit.nc")
@@ -57,7 +57,7 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree:
     >>> import bayesdm as bd
     >>> import tempfile
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     bd.save(fit, f"{folder}/fit.nc")
     ...     again = bd.load(f"{folder}/fit.nc")

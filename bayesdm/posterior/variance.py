@@ -45,7 +45,7 @@ def variance_partition(
     --------
     >>> import bayesdm as bd
     >>> model = bd.BART("presence ~ bio1 + (1|region)", trees=10)
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=20)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=20, random_seed=0)
     >>> bd.variance_partition(fit)["source"].values.tolist()
     ['environment', 'group', 'residual']
     """

@@ -155,7 +155,7 @@ def ensemble_weights(idata: xr.DataTree) -> pd.Series:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Ensemble([bd.Logistic("presence ~ bio1"), bd.Logistic("presence ~ 1")], folds=2)
-    >>> fit = model.refit(bd.datasets.virtual_survey(100), 0, chains=1, tune=20, draws=20)
+    >>> fit = model.fit(bd.datasets.virtual_survey(100), chains=1, tune=20, draws=20, random_seed=0)
     >>> bd.ensemble_weights(fit).attrs["criterion"]
     'log score'
     """

@@ -60,7 +60,7 @@ def novelty(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> hot = bd.datasets.virtual_survey(1).assign(bio1=40)
     >>> bd.novelty(fit, hot)["most_dissimilar"].item()
     'bio1'

@@ -60,7 +60,7 @@ def range_map(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> layers = bd.datasets.virtual_landscape((6, 8))
     >>> bd.range_map(fit, layers, "p10").attrs["threshold_rule"]
     'the 10th percentile of the training presences'

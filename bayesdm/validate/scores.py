@@ -72,7 +72,7 @@ def evaluate(
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + noise1")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=2, draws=50, tune=50)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
     >>> scores = bd.evaluate(fit, bd.datasets.virtual_survey(random_seed=1))
     >>> bool(scores.loc["auc", "estimate"] > 0.7)
     True
