@@ -52,6 +52,10 @@ class Family(ABC):
     is_intensity: ClassVar[bool] = False
     # Whether predictions have an axis of classes.
     is_multiclass: ClassVar[bool] = False
+    # Whether some values are cut off, so that `expected` differs from the mean.
+    is_truncated: ClassVar[bool] = False
+    # Whether zero has a chance of its own, beside the distribution of the other values.
+    has_extra_zeros: ClassVar[bool] = False
     # Whether each row has a `size`, from a column of its own.
     needs_size: ClassVar[bool] = False
     # False where the likelihood belongs to the user's own model.

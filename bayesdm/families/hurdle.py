@@ -20,6 +20,7 @@ class HurdleFamily(Family):
     above_zero: ClassVar[type[Family]]
 
     links = ("log",)
+    has_extra_zeros = True
     dispersion = "hurdle"
     part_subjects = ("presence", "{} where present")
     loss_name = "Tweedie deviance"

@@ -18,6 +18,7 @@ class TruncatedCount(Family):
 
     links = ("log",)
     is_discrete = True
+    is_truncated = True
     loss_name = Poisson.loss_name
 
     @abstractmethod

@@ -9,14 +9,16 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.forecasting.forecasts import forecast
-from bayesdm.forecasting.horizon import is_map, shelf_life, summary_text
+from bayesdm.forecasting.horizon import is_map, shelf_life
+from bayesdm.forecasting.horizon_text import summary_text
 from bayesdm.forecasting.noise import sd_column, with_noise_columns
 from bayesdm.forecasting.observations import new_observation
 from bayesdm.forecasting.propagation import Piece, Propagator
 from bayesdm.forecasting.request import Request, read_request
-from bayesdm.posterior.blocks import NewData, Output
+from bayesdm.posterior.blocks import Output
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import map_levels
+from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.summary import check_probability
 from bayesdm.validate.held_out import calibrated
@@ -179,15 +181,11 @@ def horizon_sensitivity(
     )
     noisy = with_noise_columns(new, env_noise, request.time)
     options.setdefault("levels", ())
+    rule: dict[str, Any] = {"interval": interval, "within_range": within_range, "origin": origin}
     results = []
     for factor in factors:
         scaled = {name: factor * noisy[sd_column(name)] for name in env_noise}
         future = forecast(idata, new, request.time, scaled, **options)
-        rule: dict[str, Any] = {
-            "interval": interval,
-            "within_range": within_range,
-            "origin": origin,
-        }
         results.append(shelf_life(future, response_scale, threshold, min_run, **rule))
     result = xr.concat(results, pd.Index(factors, name="noise_factor"))
     return result if is_map(result) else result.assign_attrs(summary=summary_text(result))

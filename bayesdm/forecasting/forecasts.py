@@ -16,10 +16,10 @@ from bayesdm.forecasting.observations import HasIntervals, new_observation
 from bayesdm.forecasting.parts import divide_variance, part_names
 from bayesdm.forecasting.propagation import Piece, Propagator
 from bayesdm.forecasting.request import Request, read_request
-from bayesdm.formula.terms.trees import Trees
-from bayesdm.posterior.blocks import NewData, Output
+from bayesdm.posterior.blocks import Output
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import map_levels
+from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.prediction import field_note, quantity_name
 from bayesdm.posterior.summary import check_probability
@@ -221,7 +221,7 @@ def _warn_if_mean_is_wild(mixture: Mixture) -> None:
 def _saturating(fit: Fit) -> list[int]:
     """Trees are flat beyond their training range, and so in the end is any probability."""
     terms = fit.design.all_terms
-    flat = {name for term in terms if isinstance(term, Trees) for name in term.predictors}
+    flat = {name for term in terms if term.is_stepwise for name in term.predictors}
     return [i for i, name in enumerate(fit.design.names) if fit.link.is_bounded or name in flat]
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesdm.forecasting.forecasts import check_is_forecast
 from bayesdm.forecasting.horizon_rule import apply_rule
+from bayesdm.forecasting.horizon_text import summary_text, time_text
 from bayesdm.formula.columns import level_positions
 from bayesdm.posterior.autoregression import as_times
 from bayesdm.support.labels import with_levels
@@ -252,49 +253,3 @@ def _horizons(
         result[name] = array.drop_attrs(deep=False).assign_attrs(attrs)
     result["origin"] = origin.drop_attrs(deep=False)
     return xr.Dataset(result | {"ratio": ratio.assign_attrs(long_name="Interval width / range")})
-
-
-def time_text(value: Any) -> str:
-    if np.asarray(value).dtype.kind == "M":
-        return str(np.datetime_as_string(value, "D"))
-    return f"{np.round(value, 1):.10g}"
-
-
-def summary_text(result: xr.Dataset) -> str:
-    """A sentence for each series. Sites nested in populations leave pairs that are no series."""
-    dims = result["horizon"].dims
-    lines = []
-    for index in np.ndindex(result["horizon"].shape):
-        one = result.isel(dict(zip(dims, index, strict=True)))
-        if one["cause"] == "no forecast":
-            continue
-        label = "".join(f"{dim} {one[dim].item()}: " for dim in dims)
-        values = {name: one[name].to_numpy() for name in (*_RESULTS, "origin")}
-        lines.append(f"{label}{_sentence(values)} {_length(values, result.attrs['origin_rule'])}")
-    return "\n".join(lines) or "No time has a forecast."
-
-
-def _length(one: Mapping[str, Any], origin_rule: str) -> str:
-    bound = "at least " if one["cause"] == "not reached" else ""
-    units = " years" if one["origin"].dtype.kind == "M" else ""
-    return (
-        f"The shelf life is {bound}{time_text(one['shelf_life'])}{units}, counted from "
-        f"{time_text(one['origin'])}, {origin_rule}."
-    )
-
-
-def _sentence(one: Mapping[str, Any]) -> str:
-    horizon, until = time_text(one["horizon"]), time_text(one["at_least_until"])
-    if one["cause"] == "range":
-        return f"The horizon is {horizon}, when a driver leaves the training range."
-    if one["cause"] == "width" and np.isnan(one["at_least_until"]):
-        return f"The horizon is {horizon}: the interval is too wide from the start."
-    if one["cause"] == "width":
-        units = " years" if one["horizon"].dtype.kind == "M" else ""
-        error = f"Monte Carlo error {one['horizon_mcse']:.2g}{units}"
-        return f"The horizon is {horizon}, when the interval grows too wide ({error})."
-    if np.isnan(one["projected_horizon"]):
-        return f"Useful at least until {until}."
-    return (
-        f"Useful at least until {until}; the trend points to {time_text(one['projected_horizon'])}."
-    )

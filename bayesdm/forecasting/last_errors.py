@@ -10,6 +10,7 @@ from bayesdm.posterior.autoregression import Clock, series_of
 from bayesdm.posterior.fit import Fit
 
 STEP_COLUMN = "step of time"
+_EVERY_TERM = {"include_group": True, "include_field": True, "include_bias": True}
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class LastErrors:
 
     @classmethod
     def of(cls, batches: list[Fit]) -> "LastErrors":
-        batches = [batch.with_options(include_group=True, include_field=True) for batch in batches]
+        batches = [batch.with_options(**_EVERY_TERM) for batch in batches]
         fit = batches[0]
         times = fit.idata["training"]["time"].to_numpy()
         steps, groups = Clock(times).steps(times), series_of(fit.design, fit.rows)

@@ -133,7 +133,7 @@ class Mixture:
 
     def intervals(self, levels: np.ndarray) -> np.ndarray:
         """Of the expected response. Links increase, so quantiles are found on the link scale."""
-        if type(self.family).expected is not Family.expected:
+        if self.family.is_truncated:
             wide = self.with_enough_points()
             values = self.family.expected(self.family.mean(wide.spread_eta()), wide.dispersion)
             return np.exp(sample_intervals(np.log(values).reshape(len(values), -1), levels))

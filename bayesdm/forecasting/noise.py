@@ -15,8 +15,8 @@ from bayesdm.formula.sources import CellSource
 from bayesdm.formula.terms.offset import Offset
 from bayesdm.formula.terms.term import Term
 from bayesdm.posterior.autoregression import as_times
-from bayesdm.posterior.blocks import NewData
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.new_data import NewData
 from bayesdm.support.labels import listing, require_names
 
 type Correlation = pd.DataFrame | Mapping[tuple[str, str], float]

@@ -10,7 +10,7 @@ from bayesdm.forecasting.pairing import WHEN, paired_layers
 from bayesdm.formula.rows import Rows
 from bayesdm.geo.geometry import cell_area_km2
 from bayesdm.geo.standard_form import layers_and_settings
-from bayesdm.posterior.blocks import Output, map_rows, row_blocks
+from bayesdm.posterior.blocks import Output, blocks_by_line, map_rows
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
@@ -74,8 +74,9 @@ def range_change(
     """
     check_probability(ci_prob)
     fit = Fit(idata, Options.among(locals()))
-    before = layers_and_settings(before)
-    return _change(fit, _paired(fit, before, after), _threshold(fit, threshold), ci_prob)
+    area = cell_area_km2(layers_and_settings(before)).variable
+    layers = paired_layers(fit.design, before, after).assign({_AREA: area})
+    return _change(fit, layers, _threshold(fit, threshold), ci_prob)
 
 
 def _threshold(fit: Fit, given: Threshold) -> float:
@@ -86,32 +87,26 @@ def _threshold(fit: Fit, given: Threshold) -> float:
     return given
 
 
-def _paired(fit: Fit, before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
-    """The layers that the model reads, and the area of each cell."""
-    area = cell_area_km2(before).variable
-    return paired_layers(fit.design, before, after).assign({_AREA: area})
-
-
 def _compare(
     predictor: Component, threshold: float, draws: int, width: int, rows: Rows
 ) -> dict[str, np.ndarray]:
     """For whole lines of the grid: each cell's probabilities, and each line's areas by draw."""
     usable = predictor.design.usable(rows).reshape(-1, width, 2)
     known = usable.all(axis=2)
-    shares = np.full((len(CHANGES), *known.shape), np.nan)
+    area = np.nan_to_num(rows.extra[_AREA][::2])
+    shares = np.full((len(CHANGES), known.size), np.nan)
     areas = np.zeros((len(known), len(CHANGES), draws))
-    for line, columns in enumerate(map(np.flatnonzero, known)):
-        for span in row_blocks(len(columns), 2 * draws):
-            pairs = rows[(2 * (line * width + columns[span, None]) + [0, 1]).ravel()]
-            inside = predictor(pairs, "response") >= threshold
-            was, will = inside[::2], inside[1::2]
-            for i, change in enumerate((will & ~was, was & ~will, was & will)):
-                shares[i, line, columns[span]] = change.mean(axis=1)
-                areas[line, i] += pairs.extra[_AREA][::2] @ change
-    cells = np.nan_to_num(rows.extra[_AREA][::2]).reshape(known.shape)
+    for line, cells in blocks_by_line(known, 2 * draws):
+        pairs = rows[(2 * cells[:, None] + [0, 1]).ravel()]
+        inside = predictor(pairs, "response") >= threshold
+        was, will = inside[::2], inside[1::2]
+        for i, change in enumerate((will & ~was, was & ~will, was & will)):
+            shares[i, cells] = change.mean(axis=1)
+            areas[line, i] += area[cells] @ change
     sides = (usable[..., 0] & ~known, usable[..., 1] & ~known, known)
-    coverage = np.column_stack([(cells * side).sum(axis=1) for side in sides])
-    return dict(zip(CHANGES, shares, strict=True)) | {_AREA: areas, _COVERAGE: coverage}
+    coverage = (area.reshape(known.shape) * sides).sum(axis=2).T
+    maps = dict(zip(CHANGES, shares.reshape(-1, *known.shape), strict=True))
+    return maps | {_AREA: areas, _COVERAGE: coverage}
 
 
 def _check_coverage(only_before: float, only_after: float, both: float) -> None:

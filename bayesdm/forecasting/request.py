@@ -16,9 +16,10 @@ from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.sources import TableSource
 from bayesdm.geo.crs import parse_crs
 from bayesdm.posterior.autoregression import Clock, as_times
-from bayesdm.posterior.blocks import NewData, Output, as_new_data, map_rows, with_group
+from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
-from bayesdm.posterior.levels import first_fit, with_index_columns
+from bayesdm.posterior.levels import first_fit
+from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_index_columns
 from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import require_names

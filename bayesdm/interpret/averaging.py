@@ -20,7 +20,6 @@ from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.term import Term
-from bayesdm.formula.terms.trees import Trees
 from bayesdm.numeric.jit import FAST_MATH, kernel
 from bayesdm.posterior.blocks import rows_per_block
 from bayesdm.posterior.component import Component, check_scale
@@ -107,7 +106,7 @@ class Averager:
         """Whether a predictor is a number that the fit's own trees read, and no other term."""
         column = self.predictor.design.predictors[position]
         terms = self.predictor.reading([column.name])
-        return column.levels is None and [type(term) for term in terms] == [Trees]
+        return column.levels is None and [term.is_stepwise for term in terms] == [True]
 
     def __call__(self, position: int, values: np.ndarray) -> np.ndarray:
         """(value, [class,] draw): the mean over the rows with the predictor set to each value."""
@@ -185,7 +184,9 @@ class Averager:
         draws, sums = stairs.key[:, None, None] // len(stairs.grid), []
         for heights in row_heights(forest, stairs, rows.x, base):
             own, draws = np.split(draws, [len(heights)])
-            sums.append(self.predictor.mean(heights, own).sum(axis=-1))
+            # A probability needs no more digits, and float32 is several times as fast.
+            eta = heights.astype(np.float32) if self.predictor.link.is_bounded else heights
+            sums.append(self.predictor.mean(eta, own).sum(axis=-1))
         return np.concatenate(sums, dtype=float)
 
 

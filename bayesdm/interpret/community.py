@@ -8,7 +8,6 @@ from typing import Any, Self, cast
 import numpy as np
 import xarray as xr
 
-from bayesdm.families.family import Family
 from bayesdm.formula.columns import Predictor, level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
@@ -19,6 +18,7 @@ from bayesdm.models.levels import affordable_draws
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.levels import has_levels
+from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import Label, listing
@@ -37,7 +37,6 @@ class _Species:
     draws: int
     # The prediction from which it counts as present, or None to count its chance of being so.
     threshold: float | None
-    dispersion: np.ndarray | None
     # How it is counted, in words.
     rule: str
 
@@ -48,7 +47,8 @@ class _Species:
             return self.predictor(rows, "response") >= self.threshold
         if family.is_binary:
             return self.predictor(rows, "response")
-        return -np.expm1(family.log_density(self.predictor(rows), np.zeros(1), self.dispersion))
+        eta, dispersion = self.predictor(rows), self.predictor.dispersion(rows)
+        return -np.expm1(family.log_density(eta, np.zeros(1), dispersion))
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _species(fit: Fit, threshold: Threshold | None, draws: int) -> _Species:
     if threshold is None and fit.is_relative:
         threshold = "tss"
     if threshold is None:
-        cut, rule = None, _chance_rule(fit.family)
+        cut, rule = None, _chance_rule(fit)
     elif fit.family.is_binary or isinstance(threshold, str):
         cut = choose_threshold(fit, threshold)
         rule = f"whether it reaches its threshold ({describe_threshold(fit, threshold)})"
@@ -155,14 +155,15 @@ def _species(fit: Fit, threshold: Threshold | None, draws: int) -> _Species:
     else:
         raise ValueError(f"A {fit.family} response cannot be cut at {threshold!r}.")
     fit = fit.thinned(draws)
-    return _Species(fit.linear_predictor, fit.n_draws, cut, fit.dispersion, rule)
+    return _Species(fit.linear_predictor, fit.n_draws, cut, rule)
 
 
-def _chance_rule(family: Family) -> str:
+def _chance_rule(fit: Fit) -> str:
+    family = fit.family
     if family.is_binary:
         return "its probability of presence"
     is_count = family.is_discrete and not (family.needs_size or family.is_multiclass)
-    if is_count and not any(rows.any() for rows in family.faults(np.zeros(1)).values()):
+    if is_count and not family.is_truncated and observed(fit).has_density:
         return "the probability that its count is above zero"
     raise ValueError(
         f"The {family} family gives no probability of presence. Give the threshold= from which a "

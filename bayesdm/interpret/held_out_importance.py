@@ -42,7 +42,7 @@ class HeldOutImportance(NamedTuple):
 def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
     """The rise in the mean loss, in draws that carry the luck of the rows as well."""
     table, rng = refitting.rows_to_refit(fit), np.random.default_rng(fit.random_seed)
-    model = refitting.with_small_random_forests(refitting.specification_of(fit))
+    model = refitting.specification_of(fit).with_fewer_averaged_trees()
     sampling = refitting.run_length(fit)
     sampling["chains"] = min(sampling["chains"], MOST_CHAINS)
     sampling["draws"] = min(sampling["draws"], MOST_DRAWS)
@@ -52,7 +52,7 @@ def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
         trial = _Trial(
             model, fit.design, fit.predictor_names, table, folds, sampling, options, shuffles
         )
-        tasks = list(enumerate(rng.spawn(folds.of_row.max() + 1)))
+        tasks = list(enumerate(rng.spawn(folds.number)))
         results = run_tasks(trial, tasks, fit.options.cores, fit.options.progressbar)
     except ValueError as error:
         raise ValueError(
@@ -61,10 +61,8 @@ def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
         ) from error
     parts = [part for part in results if part is not None]
     weights = np.concatenate([part.weights for part in parts])
-    draws, coords = (
-        np.sum([part.by_draw for part in parts], axis=0) / weights.sum(),
-        parts[0].sample_coords,
-    )
+    draws = np.sum([part.by_draw for part in parts], axis=0) / weights.sum()
+    coords = parts[0].sample_coords
     if draws.shape[1] == 1:
         coords = coords | {"draw": np.arange(_DRAWS_OF_AN_ESTIMATE)}
         draws = draws.repeat(_DRAWS_OF_AN_ESTIMATE, axis=1)
@@ -136,8 +134,7 @@ class _Trial:
         found = _clamped(found)
         # A fold may span little of a predictor's range, so the donors are the training rows.
         shuffler = Shuffler.of(found.fit, self.names, fit.rows, len(found), self.shuffles, rng)
-        weights = np.ones(len(found)) if found.weights is None else found.weights
-        return _Part(rows, weights, *loss_increases(found, shuffler), fit.sample_coords)
+        return _Part(rows, found.counts, *loss_increases(found, shuffler), fit.sample_coords)
 
 
 def _clamped(found: Observed) -> Observed:

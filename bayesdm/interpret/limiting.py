@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.columns import level_positions
 from bayesdm.formula.rows import Rows
 from bayesdm.interpret.grids import encode_value, levels_in
 from bayesdm.interpret.perturbation import Perturber
-from bayesdm.posterior.blocks import NewData, Output, map_rows
+from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import quantity_name
@@ -146,12 +148,16 @@ def _reference_values(
     fit: Fit, positions: list[int], given: Mapping[str, Any], output: int | None
 ) -> list[float]:
     require_names(given, fit.design.names, "predictor")
-    response = observed(fit).observed_mean
-    is_present = response > np.nanmean(response) if output is None else response == output
+    found = observed(fit)
+    response, weights = found.observed_mean, found.counts
+    is_known = ~np.isnan(response) & (weights > 0)
+    typical = np.average(response[is_known], weights=weights[is_known])
+    is_present = is_known & (response > typical if output is None else response == output)
     values = []
     for position in positions:
-        predictor, training = fit.design.predictors[position], fit.rows.x[position]
-        present = training[is_present & ~np.isnan(training)]
+        predictor, training = fit.design.predictors[position], found.rows.x[position]
+        is_counted = is_present & ~np.isnan(training)
+        present, counts = training[is_counted], weights[is_counted]
         if predictor.name in given:
             values.append(encode_value(predictor, given[predictor.name]))
         elif len(present) == 0:
@@ -159,10 +165,9 @@ def _reference_values(
                 f"{predictor.name!r} is missing at every presence. Give it a value in reference=."
             )
         elif levels_in(predictor, training) is None:
-            values.append(float(present.mean()))
+            values.append(float(np.average(present, weights=counts)))
         else:
-            levels, counts = np.unique(present, return_counts=True)
-            values.append(float(levels[counts.argmax()]))
+            values.append(float(pd.Series(counts).groupby(present).sum().idxmax()))
     return values
 
 

@@ -60,10 +60,6 @@ def losses(found: Observed, mean: np.ndarray) -> np.ndarray:
     return loss if found.weights is None else loss * found.weights[:, None]
 
 
-def total_weight(found: Observed) -> float:
-    return len(found) if found.weights is None else float(found.weights.sum())
-
-
 def loss_increases(found: Observed, shuffler: Shuffler) -> tuple[np.ndarray, np.ndarray]:
     """The rise in the weighted loss, averaged over the shuffles.
 

@@ -57,18 +57,27 @@ class DividedForest:
         return self._varying_splits.sum() / max(np.count_nonzero(self.forest.feature != LEAF), 1)
 
     def with_varying_part(self, predictor: Component) -> Component:
-        return self._with_part(predictor, self._varying_splits, self.reads | self.is_below)
+        value = np.where(self._is_steady[:, None], 0, self.forest.value - self._typical_value)
+        return self._with_part(predictor, self._varying_splits, value)
 
     def with_steady_part(self, predictor: Component) -> Component:
-        is_steady = ~(self.reads | self.is_below)
-        return self._with_part(predictor, is_steady, is_steady)
+        value = np.where(self._is_steady[:, None], self.forest.value, self._typical_value)
+        return self._with_part(predictor, self._is_steady, value)
 
-    def _with_part(
-        self, predictor: Component, still_splits: np.ndarray, keeps_value: np.ndarray
-    ) -> Component:
-        """Other nodes stay in place, as leaves of value 0 that may be out of reach."""
-        feature = np.where(still_splits, self.forest.feature, LEAF)
-        part = self.forest._replace(feature=feature, value=self.forest.value * keeps_value[:, None])
+    @property
+    def _is_steady(self) -> np.ndarray:
+        return ~(self.reads | self.is_below)
+
+    @property
+    def _typical_value(self) -> np.ndarray:
+        """The last leaf of each node's tree. It keeps steps small if a response is far from 0."""
+        sizes = self.forest.sizes.ravel()
+        return self.forest.value[sizes.cumsum() - 1].repeat(sizes, axis=0)
+
+    def _with_part(self, predictor: Component, splits: np.ndarray, value: np.ndarray) -> Component:
+        """Nodes that no longer split stay in place, as leaves that may be out of reach."""
+        feature = np.where(splits, self.forest.feature, LEAF)
+        part = self.forest._replace(feature=feature, value=value)
         dtype = np.float32 if self.fit.link.is_bounded else np.float64
         effect = ForestEffect(ForestEvaluator(part, dtype))
         return replace(predictor, effects={**predictor.effects, self.label: effect})

@@ -14,9 +14,9 @@ from bayesdm.formula.terms.trees import Trees
 from bayesdm.interpret.averaging import check_table, require_usable, rows_of
 from bayesdm.interpret.held_out_importance import held_out_importance
 from bayesdm.interpret.labelling import stacked, with_draws
-from bayesdm.interpret.permutation import Shuffler, decorrelation, loss_increases, total_weight
+from bayesdm.interpret.permutation import Shuffler, decorrelation, loss_increases
 from bayesdm.interpret.splits import pair_shares, split_shares
-from bayesdm.models.specification import Specification
+from bayesdm.models.specification import FormulaSpecification, Specification
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.observations import observed
@@ -164,7 +164,7 @@ def importance_by_trees(
     'bio1'
     """
     check_probability(ci_prob)
-    if not (isinstance(model, Specification) and hasattr(model, "trees")):
+    if not (isinstance(model, FormulaSpecification) and model.small_forest):
         raise TypeError(
             "importance_by_trees refits a model with other numbers of trees. Pass a specification "
             "that has them, such as bayesdm.BART('presence ~ .'), and the table."
@@ -211,11 +211,8 @@ def _by_permutation(
     ci_prob: float,
     keep_draws: bool,
 ) -> xr.Dataset:
-    names, coords, rng = (
-        fit.predictor_names,
-        fit.sample_coords,
-        np.random.default_rng(fit.random_seed),
-    )
+    names, coords = fit.predictor_names, fit.sample_coords
+    rng = np.random.default_rng(fit.random_seed)
     long_name = f"rise in {fit.family.loss_name} after shuffling"
     kind, data = "given", "the rows that were given"
     if metric == "correlation":
@@ -231,7 +228,7 @@ def _by_permutation(
     else:
         found = _given_observations(fit, table)
         shuffler = Shuffler.of(found.fit, names, found.rows, len(found), shuffles, rng)
-        draws = loss_increases(found, shuffler)[0] / total_weight(found)
+        draws = loss_increases(found, shuffler)[0] / found.counts.sum()
     result = _labelled(summarise(draws, ci_prob), fit.design, names)
     result.attrs = {"long_name": long_name, "rows": kind, "data": data}
     return with_draws(result, draws, coords) if keep_draws else result

@@ -8,7 +8,8 @@ import xarray as xr
 
 from bayesdm.formula.rows import Rows
 from bayesdm.interpret.community import Community, Fits
-from bayesdm.posterior.blocks import NewData, Output, map_rows
+from bayesdm.posterior.blocks import Output, map_rows
+from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.validate.thresholds import Threshold

@@ -12,17 +12,18 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training
 from bayesdm.interpret.held_out_importance import scorable_fold
-from bayesdm.interpret.permutation import Shuffler, losses, total_weight
+from bayesdm.interpret.permutation import Shuffler, losses
 from bayesdm.models.specification import FormulaSpecification, Specification
 from bayesdm.posterior.blocks import row_blocks
 from bayesdm.posterior.observed import Observed
+from bayesdm.posterior.options import Options
 from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import label_coordinate, require_names
 from bayesdm.support.parallel import progress, run_tasks
 from bayesdm.validate.folding import given_folds, planned_folds
 from bayesdm.validate.folds import METHODS, Folds
-from bayesdm.validate.refitting import fit_fold, short_run, with_formula, with_small_forest
+from bayesdm.validate.refitting import fit_fold
 
 
 class Selection(NamedTuple):
@@ -65,7 +66,8 @@ def select_predictors(
     keep
         Predictors that may not be dropped.
     repeats
-        Fits for each fold and step: by default 3 for forests and 1 for other models.
+        Runs for each fold and step: by default 3 for forests and 1 for other models. A sampler's
+        runs are pooled, as more chains of one fit.
     trees
         The size of the small forests: by default at most 30 for BART, and 100 for `BRT` (with a
         larger learning rate) and `RandomForest`.
@@ -99,7 +101,7 @@ def select_predictors(
         )
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more standard errors; got {tolerance!r}.")
-    repeats = (3 if hasattr(model, "trees") else 1) if repeats is None else repeats
+    repeats = (3 if model.small_forest else 1) if repeats is None else repeats
     check_count("repeats", repeats)
     training, plan = _rows_and_folds(model, table, folds, random_seed)
     formula = replace(model.parsed_formula, products=training.design.products)
@@ -108,20 +110,23 @@ def select_predictors(
     keep = [keep] if isinstance(keep, str) else list(keep)
     require_names(keep, formula.predictors, "predictor")
     keep += [name for term in formula.terms if term.role == "bias" for name in term.predictors]
-    options = short_run(model, training.design) | sampling
-    trial = _Trial(
-        with_small_forest(model, trees), training.table, training.design, plan.of_row, options
-    )
+    run, pooled = model.short_run(training.design.family), 1
+    if "chains" in run:
+        run, pooled = run | sampling, repeats
+        run["chains"] *= pooled
+    small = model.with_small_forest(trees)
+    trial = _Trial(small, training.table, training.design, plan.of_row, run, shuffles=pooled)
     # Every step uses the same seeds, so that steps differ by their predictors alone.
-    seeds = np.random.default_rng(random_seed).integers(2**31, size=(trial.folds, repeats))
-    steps = _eliminate(trial, formula, keep, seeds, cores, progressbar)
-    labels = {one.name: one.long_name or one.name for one in training.design.predictors}
+    fits = (plan.number, repeats // pooled)
+    seeds = np.random.default_rng(random_seed).integers(2**31, size=fits)
+    steps = _eliminate(trial, formula, keep, seeds, Options.among(locals()))
     path = _path(steps, tolerance)
+    labels = {one.name: one.long_name or one.name for one in training.design.predictors}
     path.coords["label"] = "predictor", [labels[name] for name in formula.predictors]
     chosen = steps[path["chosen"].to_numpy().argmax()].formula
     path.attrs = {"folds": plan.description, "repeats": repeats, "tolerance": tolerance}
     path.attrs["formula"] = str(chosen)
-    return Selection(path, with_formula(model, chosen))
+    return Selection(path, model.with_formula(chosen))
 
 
 def _rows_and_folds(
@@ -166,10 +171,7 @@ class _Trial:
     design: Design  # of the full model on the whole table
     fold_of_row: np.ndarray
     sampling: dict[str, int]
-
-    @property
-    def folds(self) -> int:
-        return self.fold_of_row.max() + 1
+    shuffles: int
 
     def __call__(self, task: tuple[Formula, int, int]) -> _Score:
         formula, fold, seed = task
@@ -177,20 +179,22 @@ class _Trial:
         # Of a model that bridges gaps, some rows may have no predictor left to be fitted by.
         is_fitted = ~is_held & self.table[formula.predictors].notna().any(axis=1).to_numpy()
         try:
-            model = with_formula(self.model, formula)
+            model = self.model.with_formula(formula)
             fit = fit_fold(model, self.design, self.table[is_fitted], seed, self.sampling)
         except ValueError as error:
             raise ValueError(f"Fitting without fold {fold}: {error}") from error
         rng = np.random.default_rng(seed)
         _, held = scorable_fold(fit, self.table[is_held], rng)
-        shuffler = Shuffler.of(held.fit, formula.predictors, fit.rows, len(held), 1, rng)
-        totals = np.zeros(1 + len(formula.predictors))
+        names = formula.predictors
+        shuffler = Shuffler.of(held.fit, names, fit.rows, len(held), self.shuffles, rng)
+        totals = np.zeros(1 + len(names) * self.shuffles)
         for span in row_blocks(len(held), fit.n_draws):
             block = held[span]
             shuffled = (block.with_rows(*new) for new in shuffler(block.rows, block.eta, span))
             totals += [_loss_of_mean(block), *map(_loss_of_mean, shuffled)]
-        loss, *after = totals / (total_weight(held) or 1)
-        return _Score(fit.family.loss_name, total_weight(held), loss, np.subtract(after, loss))
+        loss, *shuffled_losses = totals / (held.counts.sum() or 1)
+        after = np.reshape(shuffled_losses, (-1, self.shuffles)).mean(axis=1)
+        return _Score(fit.family.loss_name, held.counts.sum(), loss, after - loss)
 
 
 def _loss_of_mean(found: Observed) -> float:
@@ -206,19 +210,14 @@ class _Step(NamedTuple):
 
 
 def _eliminate(
-    trial: _Trial,
-    formula: Formula,
-    keep: Sequence[str],
-    seeds: np.ndarray,
-    cores: int | None,
-    progressbar: bool,
+    trial: _Trial, formula: Formula, keep: Sequence[str], seeds: np.ndarray, options: Options
 ) -> list[_Step]:
     steps: list[_Step] = []
     most_steps = len(formula.predictors) - max(len(set(keep)), 1) + 1
-    with progress("Selecting", most_steps, progressbar) as advance:
+    with progress("Selecting", most_steps, options.progressbar) as advance:
         while True:
             tasks = [(formula, fold, int(seed)) for (fold, _), seed in np.ndenumerate(seeds)]
-            scores = run_tasks(trial, tasks, cores)
+            scores = run_tasks(trial, tasks, options.cores)
             fold_loss = np.reshape([score.loss for score in scores], seeds.shape).mean(axis=1)
             weights = np.array([score.weight for score in scores])
             increase = np.average([score.increase for score in scores], axis=0, weights=weights)

@@ -12,14 +12,14 @@ import xarray as xr
 from bayesdm.forest.staircase import splits_on
 from bayesdm.formula.factors import Factor
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.trees import Trees
 from bayesdm.interpret.averaging import Averager, rows_of
 from bayesdm.interpret.grids import encode_value
 from bayesdm.interpret.interpolation import ROUNDED_TOLERANCE, TOLERANCE, Interpolant, Piecewise
-from bayesdm.posterior.blocks import NewData, Output, map_rows, rows_per_block
+from bayesdm.posterior.blocks import Output, map_rows, rows_per_block
 from bayesdm.posterior.component import Component, check_scale
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import quantity_name
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
@@ -153,7 +153,7 @@ def _at_own_value(
     smooth = _smooth_curve(quiet, position, factors)
     curve: Interpolant | Piecewise = smooth
     if len(thresholds := _thresholds(fit, column.name)):
-        is_flat = all(isinstance(term, Trees) for term in terms)
+        is_flat = all(term.is_stepwise for term in terms)
         curve = Piecewise.of(smooth, thresholds, is_flat)
     is_probability = fit.link.is_bounded and scale == "response"
     return partial(_interpolate, curve, is_probability, ci_prob), fit.n_draws

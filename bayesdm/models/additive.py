@@ -147,6 +147,9 @@ class AdditiveSpecification(FormulaSpecification):
         is_count = family.is_discrete and not family.is_binary
         return self.replace(family=family.name) if is_count else self
 
+    def in_family(self, family: Family) -> Self:
+        return self.replace(family=family.name)
+
     def _check_graph(self, capacity: int | None) -> None:
         if capacity is not None:
             check_count("capacity", capacity)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.families.family import Family
 from bayesdm.formula.parsing import Formula, parse_formula
 from bayesdm.formula.preparation import Training
 from bayesdm.models.levels import fit_levels
@@ -23,6 +24,8 @@ from bayesdm.support.labels import listing, require_names
 
 if TYPE_CHECKING:
     import pymc as pm
+
+    from bayesdm.posterior.fit import Fit
 
 # The public names that `from_dict`, and so a saved fit or a study file, may ask for.
 MODEL_NAMES = (
@@ -69,6 +72,8 @@ class Specification(ABC):
     is_product: ClassVar[bool] = False
     # Its parts that model visits and not places, so that no map needs their predictors.
     parts_by_visit: ClassVar[tuple[str, ...]] = ()
+    # Whether its fitted values are close to the training responses, whatever those are.
+    recalls_its_rows: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -190,6 +195,18 @@ class Specification(ABC):
         options = Sampling(**sampling, cores=1, random_seed=random_seed, progressbar=False)
         return self.fit_with(table, options.replace(bulk=True))
 
+    def in_family(self, family: Family) -> Self:
+        """The model with its family settled, since fewer rows might suggest another."""
+        return self
+
+    def with_choices_of(self, fit: "Fit") -> Self:
+        """The model with whatever it chose in this fit settled, for refits."""
+        return self.in_family(fit.family)
+
+    def with_fewer_averaged_trees(self) -> Self:
+        """The same model for less work, if it has trees whose number only steadies a mean."""
+        return self
+
     @abstractmethod
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         """One fit, with the options of `fit` as one object."""
@@ -234,6 +251,8 @@ class FormulaSpecification(Specification):
     takes_transforms: ClassVar[bool] = False
     # Whether the formula may have terms such as (1|group) and offset().
     takes_terms: ClassVar[bool] = False
+    # If it has a setting `trees`: how many are few enough to be fitted hundreds of times.
+    small_forest: ClassVar[int | None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -258,6 +277,20 @@ class FormulaSpecification(Specification):
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         return self.fit_prepared(self.prepare(table), sampling)
+
+    def with_formula(self, formula: Formula) -> Self:
+        """The model with fewer predictors, less any settings that were about the others."""
+        return self.replace(formula=str(formula))
+
+    def with_small_forest(self, trees: int | None = None) -> Self:
+        """The model with this many trees, or by default at most `small_forest`."""
+        if trees is not None:
+            raise ValueError(f"{type(self).__name__} has no forest. Leave out trees.")
+        return self
+
+    def short_run(self, family: Family) -> dict[str, int]:
+        """Enough sampling for the mean prediction of `with_small_forest()`."""
+        return {"chains": 1, "draws": 50, "tune": 50}
 
     @abstractmethod
     def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:

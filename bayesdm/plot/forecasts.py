@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from bayesdm.forecasting import horizon
 from bayesdm.forecasting.decomposition import decompose_uncertainty
 from bayesdm.forecasting.forecasts import check_is_forecast
+from bayesdm.forecasting.horizon_text import time_text
 from bayesdm.forecasting.parts import variance_parts
 from bayesdm.formula.columns import encode_labels, encode_numbers, level_positions, require_columns
 from bayesdm.formula.matrix import INTERCEPT
@@ -180,9 +181,9 @@ def _draw_ratio(ax: Axes, one: xr.Dataset, times: np.ndarray) -> None:
     if not np.isnan(end):
         why = "too wide" if one["cause"] in ("width", 1) else "beyond the training range"
         ax.axvspan(end, times[-1], color=style.RED, alpha=0.08, linewidth=0)
-        ax.axvline(end, ymax=0.8, color=style.RED, label=f"Horizon {horizon.time_text(end)}: {why}")
+        ax.axvline(end, ymax=0.8, color=style.RED, label=f"Horizon {time_text(end)}: {why}")
     elif not np.isnan(until):
-        ax.plot([], [], " ", label=f"Useful at least until {horizon.time_text(until)}")
+        ax.plot([], [], " ", label=f"Useful at least until {time_text(until)}")
     top = 1.3 * max(one.attrs["threshold"], float(one["ratio"].max()))
     ax.set(ylabel=f"Width of {100 * one.attrs['ci_prob']:g}% interval / range", ylim=(0, top))
 

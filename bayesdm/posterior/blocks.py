@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,17 +15,16 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_cells, encode_table
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource
+from bayesdm.posterior.new_data import NewData, as_new_data, with_group
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.tally import Tally
-from bayesdm.support.labels import Label, layer_levels, listing, require_names
+from bayesdm.support.labels import Label, layer_levels, require_names
 from bayesdm.support.memory import require_free_memory
 from bayesdm.support.parallel import run_threads
 
 VALUES_PER_BLOCK = 2**20
 MOST_ROWS_PER_BLOCK = 2**15
 FEWEST_ROWS_PER_BLOCK = 256
-
-type NewData = pd.DataFrame | xr.Dataset
 
 
 @dataclass(frozen=True)
@@ -185,56 +184,11 @@ def row_blocks(rows: int, values_per_row: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
-def as_new_data(new: Any) -> NewData:
-    """A table as it is, or layers with true values in place of packed ones and nodata."""
-    if isinstance(new, pd.DataFrame):
-        return new
-    if isinstance(new, xr.DataArray) and new.name is not None:
-        new = new.to_dataset()
-    if isinstance(new, xr.Dataset):
-        from bayesdm.geo.standard_form import unpacked_layers
-
-        return unpacked_layers(new)
-    raise TypeError(
-        f"New data must be a pandas DataFrame or layers from bayesdm.open_layers, not "
-        f"{type(new).__name__}, so that predictors can be matched by name."
-    )
-
-
-def with_group(design: Design, new: NewData, group: Any) -> NewData:
-    """`new` with `group` as its group column or layer; or with each in a mapping by column."""
-    columns = design.group_columns
-    if group is not None and not columns:
-        raise ValueError("This model has no random intercept, so it takes no group.")
-    if not isinstance(group, Mapping | None) and len(columns) > 1:
-        raise ValueError(
-            f"This model has groups by {listing(columns)}. Say which is meant, as in "
-            f"group={{{columns[0]!r}: ...}}."
-        )
-    given = group if isinstance(group, Mapping) else {} if group is None else {columns[0]: group}
-    require_names(given, columns, "group column")
-    for column in columns:
-        if column in given:
-            new = _with_group_column(new, column, given[column])
-        # Another letter case is a slip, and would pass for an absent group.
-        elif column.lower() in (str(name).lower() for name in new):
-            require_names([column], new, "column or layer")
-    return new
-
-
-def _with_group_column(new: NewData, column: str, group: Any) -> NewData:
-    if isinstance(new, xr.Dataset) and isinstance(group, xr.DataArray):
-        xr.align(new, group, join="exact")
-    elif isinstance(new, xr.Dataset):
-        group = xr.DataArray(np.array(group, object))
-    elif isinstance(group, pd.Series) and not new.index.isin(group.index).all():
-        # pandas would match by index, and take the rows left over for a new group.
-        raise ValueError(
-            "group lacks some labels of the table's index. Give it that index, or pass "
-            "group.to_numpy() to match by position."
-        )
-    assign: Any = new.assign
-    return assign(**{column: group})
+def blocks_by_line(is_wanted: np.ndarray, values_per_cell: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Blocks of the flat positions at which `is_wanted` (line, column), each with its line."""
+    for line, columns in enumerate(map(np.flatnonzero, is_wanted)):
+        for span in row_blocks(len(columns), values_per_cell):
+            yield line, line * is_wanted.shape[1] + columns[span]
 
 
 def _crs_of(layers: xr.Dataset) -> str | None:

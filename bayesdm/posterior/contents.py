@@ -17,6 +17,7 @@ from bayesdm.support.labels import Label
 
 # The observed variable's name in every model, so that `az.compare` can pair them.
 RESPONSE = "response"
+_VERSION = version("bayesdm")
 
 # What the draws are: one posterior; refits under bootstrap weights; pooled posteriors that each
 # saw other background rows; a single estimate; or a weighted mixture of models.
@@ -71,7 +72,7 @@ def assemble_levels(by: str, fits: Mapping[Label, xr.DataTree]) -> xr.DataTree:
 def _stamp(specification: Mapping[str, Any]) -> dict[Any, Any]:
     return {
         "bayesdm_format": FORMAT_VERSION,
-        "bayesdm_version": version("bayesdm"),
+        "bayesdm_version": _VERSION,
         "specification": json.dumps(specification),
     }
 

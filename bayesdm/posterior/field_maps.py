@@ -9,9 +9,10 @@ import xarray as xr
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.field.term import Field
 from bayesdm.formula.terms.term import Effect
-from bayesdm.posterior.blocks import NewData, Output, as_new_data, map_rows
+from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.new_data import NewData, as_new_data
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 

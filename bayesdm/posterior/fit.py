@@ -17,7 +17,7 @@ from bayesdm.formula.visits import to_occupied_sites
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.composites import component_fit, component_names
 from bayesdm.posterior.formats import current
-from bayesdm.posterior.options import Options
+from bayesdm.posterior.options import Options, whole_seed
 from bayesdm.posterior.training_table import stored_table
 from bayesdm.support.labels import Label, label_coordinate
 
@@ -59,7 +59,11 @@ class Fit:
                 "Pick one with bayesdm.level_fits(idata)[level]."
             )
         if options.component is not None:
-            idata = component_fit(idata, options.component)
+            whole, idata = idata, component_fit(idata, options.component)
+            # With one seed, a new group would move every component the same way.
+            if position := component_names(whole).index(options.component):
+                own_seed = np.random.default_rng([options.random_seed, position])
+                options = options.replace(random_seed=whole_seed(own_seed))
         self.idata = idata
         self.options = options.replace(component=None)
         self.random_seed = options.random_seed

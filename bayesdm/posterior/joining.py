@@ -28,7 +28,7 @@ def join_levels(by: str, results: Mapping[Label, Any], order: np.ndarray | None 
                 for name in first.children
             }
         )
-    if isinstance(first, pd.DataFrame):
+    if isinstance(first, pd.DataFrame | pd.Series):
         return _join_tables(by, results)
     if not isinstance(first, xr.Dataset | xr.DataArray):
         return dict(results)
@@ -69,7 +69,7 @@ def _alignable(arrays: list[Any]) -> list[Any]:
     return [array.assign_coords(obs=np.arange(array.sizes["obs"])) for array in arrays]
 
 
-def _join_tables(by: str, tables: Mapping[Label, pd.DataFrame]) -> pd.DataFrame:
+def _join_tables(by: str, tables: Mapping[Label, Any]) -> Any:
     """Attributes that differ go by level; those that are dicts, by level and key."""
     first = next(iter(tables.values()))
     joined = pd.concat(tables, names=["level" if by in first.index.names else by])

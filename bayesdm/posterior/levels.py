@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.columns import encode_labels, level_positions
-from bayesdm.posterior.blocks import NewData, as_new_data, with_group
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.joining import join_levels
+from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_index_columns
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import Label, listing
 
@@ -40,53 +40,47 @@ def first_fit(idata: xr.DataTree, options: Options | None = None) -> Fit:
 def for_each_level[F: Callable[..., Any]](analysis: F) -> F:
     """Let a function of `idata` take fits by level too, as `map_levels` does."""
     signature = inspect.signature(analysis)
-    data_name = next((name for name in _DATA_ARGUMENTS if name in signature.parameters), "")
+    data_names = [name for name in _DATA_ARGUMENTS if name in signature.parameters]
 
     @wraps(analysis)
     def by_level(idata: Any, *args: Any, **keywords: Any) -> Any:
         if not has_levels(idata):
             return analysis(idata, *args, **keywords)
         given = signature.bind(idata, *args, **keywords).arguments
-        data = given.get(data_name)
-        if data is not None and given.get("group") is not None:
+        names = [name for name in data_names if given.get(name) is not None]
+        data = [given[name] for name in names]
+        if data and given.get("group") is not None:
             design = first_fit(idata, Options(component=given.get("component"))).design
-            data = with_group(design, as_new_data(data), given.pop("group"))
+            data[0] = with_group(design, as_new_data(data[0]), given.pop("group"))
 
-        def of_level(fit: xr.DataTree, part: NewData | None) -> Any:
-            own = {"idata": fit} if part is None else {"idata": fit, data_name: part}
-            call = signature.bind_partial()
-            call.arguments.update(given | own)
-            return analysis(*call.args, **call.kwargs)
+        def of_level(fit: xr.DataTree, *parts: NewData) -> Any:
+            return analysis(**given | dict(zip(names, parts, strict=True)) | {"idata": fit})
 
-        return map_levels(of_level, idata, data)
+        return map_levels(of_level, idata, *data)
 
     return cast(F, by_level)
 
 
-def map_levels[T](
-    analysis: Callable[[xr.DataTree, Any], T], idata: xr.DataTree, new: NewData | None = None
-) -> T:
-    """`analysis(fit, new)`, for one fit or for each level's.
+def map_levels[T](analysis: Callable[..., T], idata: xr.DataTree, *data: NewData | None) -> T:
+    """`analysis(fit, *data)`, for one fit or for each level's.
 
-    If `new` has the `by` column or dimension, each level gets its own part, and results over `obs`
-    return to the table's order. Otherwise each level gets all of `new`. Results that are not over
-    the table's rows gain a first dimension of levels.
+    Where data have the `by` column or dimension, each level gets its own part, and otherwise all.
+    Results over the rows of the first table return to its order. Any others gain a first dimension
+    of levels.
     """
     idata = current(idata)
-    new = None if new is None else as_new_data(new)
+    data = tuple(None if new is None else as_new_data(new) for new in data)
     if not has_levels(idata):
-        return analysis(idata, new)
+        return analysis(idata, *data)
     by, fits = idata.attrs["by"], level_fits(idata)
-    parts: Mapping[Label, NewData | None] = dict.fromkeys(fits)
-    order = None
-    if new is not None:
-        new = with_index_columns(new)
-        _refuse_failed_levels(idata, new)
-        parts, order = _parts(new, by, list(fits))
+    divided = [_parts(idata, new, list(fits)) for new in data]
+    levels, order = divided[0] if divided else (fits, None)
     results = {}
-    for level, part in parts.items():
+    for level in levels:
         try:
-            results[level] = analysis(fits[level], part)
+            if not all(level in parts for parts, _ in divided):
+                raise ValueError("The table has no rows. Add some, or drop that column from it.")
+            results[level] = analysis(fits[level], *(parts[level] for parts, _ in divided))
         except ValueError as error:
             raise ValueError(f"Where {by} is {level!r}: {error}") from error
     return join_levels(by, results, order)
@@ -103,20 +97,14 @@ def _refuse_failed_levels(idata: xr.DataTree, new: NewData) -> None:
             )
 
 
-def with_index_columns(new: NewData) -> NewData:
-    """A table with each named level of its index as a column, unless it has such a column."""
-    if isinstance(new, xr.Dataset):
-        return new
-    names = [name for name in new.index.names if isinstance(name, str) and name not in new]
-    columns = {name: new.index.get_level_values(name) for name in names}
-    # pandas refuses a name that is both a level and a column.
-    return new.assign(**columns).rename_axis([None] * new.index.nlevels)
-
-
 def _parts(
-    new: NewData, by: str, levels: list[Label]
-) -> tuple[dict[Label, NewData], np.ndarray | None]:
+    idata: xr.DataTree, new: NewData | None, levels: list[Label]
+) -> tuple[Mapping[Label, NewData | None], np.ndarray | None]:
     """Each level's data and, for a table that was split, where each row went."""
+    if new is None:
+        return dict.fromkeys(levels), None
+    by, new = idata.attrs["by"], with_index_columns(new)
+    _refuse_failed_levels(idata, new)
     if isinstance(new, xr.Dataset) and by in new.coords:
         new = new if by in new.dims else new.expand_dims(by)
         positions = encode_labels(pd.Series(new[by].to_numpy(), name=by), levels).astype(int)

@@ -74,10 +74,14 @@ class Observed:
             return self.fit.family.observed_mean(self.y, self.size)
 
     @property
+    def counts(self) -> np.ndarray:
+        """(observation,): its case weight, or else 1."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
     def is_scored(self) -> np.ndarray:
         """(observation,): whether it counts towards a score."""
-        counts = True if self.weights is None else self.weights != 0
-        return np.full(len(self), counts & self.fit.family.is_scored(self.size))
+        return (self.counts != 0) & self.fit.family.is_scored(self.size)
 
     def mean(self) -> np.ndarray:
         """The expected value of `observed_mean`."""

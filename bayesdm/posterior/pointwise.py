@@ -59,10 +59,8 @@ def posterior_predictive(
     >>> bool(abs(simulated.mean() - table["presence"].mean()) < 0.1)
     True
     """
-    options, rng = (
-        Options(component=component, include_bias=True),
-        np.random.default_rng(random_seed),
-    )
+    options = Options(component=component, include_bias=True)
+    rng = np.random.default_rng(random_seed)
     return _with_group(idata, options, "posterior_predictive", lambda fit: _simulated(fit, rng))
 
 
@@ -126,7 +124,7 @@ def _with_group(
         for key, level in idata.children.items():
             if "design" in level.attrs:
                 result[key] = _with_group(level.copy(), options, name, compute)
-        result[name] = map_levels(lambda level, _: level[name].to_dataset(), result)
+        result[name] = map_levels(lambda level: level[name].to_dataset(), result)
         return result
     fit = Fit(idata, options)
     if not fit.family.has_likelihood:

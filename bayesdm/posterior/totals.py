@@ -11,10 +11,11 @@ import xarray as xr
 from bayesdm.formula.columns import encode_labels, encode_numbers, levels_of, require_columns
 from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.rows import Rows
-from bayesdm.posterior.blocks import NewData, Output, as_new_data, map_rows, row_blocks
+from bayesdm.posterior.blocks import Output, blocks_by_line, map_rows
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.new_data import NewData, as_new_data, with_group
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.support.labels import label_coordinate
@@ -92,7 +93,7 @@ def total(
         sums = _over_layers(fit, new, area)
     else:
         raise ValueError("by= is for a table. Layers keep their dimensions, such as time.")
-    if skipped := int(sums["skipped"].max()):
+    if skipped := int((sums["given"] - sums["cells"]).max()):
         warn(f"{skipped:,} cells lack some of what the model needs, and are not in the total.")
     draws = sums["total"].where(sums["area"] > 0).transpose(..., "sample")
     dims, values = draws.dims[:-1], draws.to_numpy()
@@ -112,18 +113,15 @@ def total(
 
 def _sums(predictor: Component, draws: int, width: int, rows: Rows) -> dict[str, np.ndarray]:
     """For each run of `width` rows, such as a line of the grid."""
-    area, usable = rows.extra[_AREA], predictor.design.usable(rows)
+    area = rows.extra[_AREA]
     if (area < 0).any():
         raise ValueError("An area is negative. Correct it, or set it to NaN to leave the cell out.")
-    counted = usable & ~np.isnan(area)
-    skipped = ~usable & ~np.isnan(area)
-    totals = np.zeros((len(rows) // width, draws))
-    for line, columns in enumerate(map(np.flatnonzero, counted.reshape(-1, width))):
-        for span in row_blocks(len(columns), draws):
-            cells = line * width + columns[span]
-            totals[line] += area[cells] @ predictor(rows[cells], "response")
-    by_line = {"area": np.where(counted, area, 0), "skipped": skipped}
-    return {"total": totals} | {k: v.reshape(-1, width).sum(axis=1) for k, v in by_line.items()}
+    counted = (predictor.design.usable(rows) & ~np.isnan(area)).reshape(-1, width)
+    totals = np.zeros((len(counted), draws))
+    for line, cells in blocks_by_line(counted, draws):
+        totals[line] += area[cells] @ predictor(rows[cells], "response")
+    areas = area.reshape(counted.shape).sum(axis=1, where=counted)
+    return {"total": totals, "area": areas, "cells": counted.sum(axis=1)}
 
 
 def _over_layers(fit: Fit, layers: xr.Dataset, area: float | str | None) -> xr.Dataset:
@@ -138,18 +136,21 @@ def _over_layers(fit: Fit, layers: xr.Dataset, area: float | str | None) -> xr.D
     maps = [layers[n] for n in fit.design.names if n in layers and "x" in layers[n].dims]
     if maps:  # A cell with no values at all lies outside the region, as land does for a fish.
         areas = xr.where(reduce(operator.or_, (layer.notnull() for layer in maps)), areas, np.nan)
+    layers = layers.assign({_AREA: areas})
     lines = map_rows(
         partial(_sums, fit.linear_predictor, fit.n_draws, layers.sizes["x"]),
         fit.design,
-        layers.assign({_AREA: areas}),
-        {"total": Output({"sample": range(fit.n_draws)}), "area": Output(), "skipped": Output()},
+        layers,
+        {"total": Output({"sample": range(fit.n_draws)}), "area": Output(), "cells": Output()},
         fit.options,
         values_per_row=fit.n_draws,
         along=["x"],
         extra=[_AREA],
         warn_beyond_range=True,
     )
-    return lines.sum("y").drop_vars("spatial_ref", errors="ignore").compute()
+    in_region, *_ = xr.broadcast(layers[_AREA].notnull(), layers["y"], layers["x"])
+    sums = lines.sum("y").assign(given=in_region.sum(["y", "x"]))
+    return sums.drop_vars("spatial_ref", errors="ignore").compute()
 
 
 def _over_table(
@@ -159,6 +160,7 @@ def _over_table(
         raise ValueError("A table does not say how large its cells are. Give area=, such as 4.")
     require_columns(table, [name for name in (area, by) if isinstance(name, str)])
     areas = encode_numbers(table[area]) if isinstance(area, str) else area
+    table = with_group(fit.design, table, fit.options.group) if fit.options.include_group else table
     rows = encode_table(fit.design, table.assign(**{_AREA: areas}), [_AREA])
     levels = levels_of(table[by]) if by else (0,)
     positions = encode_labels(table[by], levels) if by else np.zeros(len(table))
@@ -168,10 +170,10 @@ def _over_table(
 
     def sums(position: int) -> dict[str, np.ndarray]:
         own = rows[positions == position]
-        return _sums(predictor, fit.n_draws, len(own), own)
+        return _sums(predictor, fit.n_draws, len(own), own) | {"given": np.array([len(own)])}
 
     parts, dim = run_threads(sums, range(len(levels)), fit.options.cores), by or "all"
-    dims = {"total": (dim, "sample"), "area": dim, "skipped": dim}
+    dims = {"total": (dim, "sample"), "area": dim, "cells": dim, "given": dim}
     joined = {name: (dims[name], np.concatenate([part[name] for part in parts])) for name in dims}
     result = xr.Dataset(joined, {dim: label_coordinate(levels)})
     return result if by else result.squeeze(dim, drop=True)

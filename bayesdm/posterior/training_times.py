@@ -23,13 +23,18 @@ def last_times(table: pd.DataFrame) -> str:
     """JSON: the last value of each column or index level that has dates, or a time's name."""
     levels = {name: table.index.get_level_values(name) for name in table.index.names if name}
     last: dict[str, Any] = {}
-    for name, values in (*levels.items(), *table.items()):
-        is_date = values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype)
-        is_named = values.dtype.kind in "iuf" and _TIME_NAME.search(str(name))
-        if (is_date or is_named) and values.notna().any():
+    # Taking a column is slow, so only the likely ones are taken.
+    likely = table.loc[:, [_holds_times(*column) for column in table.dtypes.items()]]
+    for name, values in (*levels.items(), *likely.items()):
+        if _holds_times(name, values.dtype) and values.notna().any():
             end = as_times([values.max()], str(name))[0]
-            last[str(name)] = str(end) if is_date else end.item()
+            last[str(name)] = str(end) if end.dtype.kind == "M" else end.item()
     return json.dumps(last)
+
+
+def _holds_times(name: Any, dtype: Any) -> bool:
+    is_date = dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype)
+    return is_date or (dtype.kind in "iuf" and bool(_TIME_NAME.search(str(name))))
 
 
 def training_end(fit: "Fit", name: str, times: xr.DataArray) -> Any:

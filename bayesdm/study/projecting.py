@@ -18,9 +18,10 @@ from bayesdm.formula.rows import Rows
 from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.raster_files import find_rasters
 from bayesdm.geo.writing import Aside, write_maps
-from bayesdm.posterior.blocks import NewData, Output, map_rows
+from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import first_fit, map_levels
+from bayesdm.posterior.new_data import NewData
 from bayesdm.study.sources import with_fixed, with_legends, with_year
 from bayesdm.study.transfer import Range, sample_of, unit_mismatches
 from bayesdm.support.labels import listing

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from bayesdm.geo.crs import LONLAT
 from bayesdm.geo.geometry import to_cartesian_km
-from bayesdm.validate.folds import Points
+from bayesdm.validate.spatial_blocks import Points
 
 NEIGHBOURS = 8
 

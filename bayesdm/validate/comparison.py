@@ -1,29 +1,26 @@
 """Comparing models on rows that they were not fitted to."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesdm.formula.design import Design
-from bayesdm.formula.encoding import encode_optional
-from bayesdm.models.specification import Specification
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import check_probability
-from bayesdm.support.labels import listing
-from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import warn
 from bayesdm.validate.curves import score_curves
 from bayesdm.validate.folding import given_folds, planned_folds
-from bayesdm.validate.refitting import fit_fold, run_length
-from bayesdm.validate.scoring import LOWER_IS_BETTER, Pairs, Scorer
+from bayesdm.validate.scoring import LOWER_IS_BETTER
 from bayesdm.validate.thresholds import Threshold, check_threshold
-
-type Models = Specification | Sequence[Specification] | Mapping[str, Specification]
+from bayesdm.validate.trials import (
+    Models,
+    Outcome,
+    Trial,
+    held_out_columns,
+    named_models,
+    shared_rows,
+)
 
 
 def cross_validate(
@@ -109,136 +106,28 @@ def cross_validate(
         plan = given_folds(folds, table, design, shared.index)
     else:
         plan = planned_folds(shared, design, method, folds, column, block_km, rng)
-    count = int(plan.of_row.max()) + 1
-    trial = _Trial(
-        named,
-        shared,
-        designs,
-        plan.of_row,
-        rng.integers(2**63, size=count),
-        {"draws": draws, "tune": tune, "chains": chains, "thin": thin},
-        Options(include_group=include_group, include_field=include_field),
-        threshold,
-        ci_prob,
+    seeds = rng.integers(2**63, size=plan.number)
+    sampling = {"draws": draws, "tune": tune, "chains": chains, "thin": thin}
+    options = Options(
+        include_group=include_group,
+        include_field=include_field,
+        cores=cores,
+        progressbar=progressbar,
     )
-    is_scored = trial.is_scored(shared)
-    tasks = list(product(named, np.unique(plan.of_row[is_scored]).tolist()))
-    outcomes = run_tasks(trial, tasks, cores, progressbar, "Cross-validating")
-    result = _report(trial, dict(zip(tasks, outcomes, strict=True)))
+    trial = Trial(named, shared, designs, plan, seeds, sampling, options, threshold, ci_prob)
+    result = _report(trial, trial.run())
     result.attrs |= {"folds": plan.description, "left_out": len(table) - len(shared)}
     return result
 
 
-class _Outcome(NamedTuple):
-    """One model on one fold."""
-
-    scores: dict[str, float]
-    held_out: dict[str, np.ndarray]  # each has a first axis over observations
-    unseen_rows: int
-    sampling: dict[str, int]
-
-
-@dataclass(frozen=True)
-class _Trial:
-    models: Mapping[str, Specification]
-    table: pd.DataFrame
-    designs: Mapping[str, Design]  # of each model on the whole table
-    fold_of_row: np.ndarray
-    seeds: np.ndarray  # by fold, so that a model's scores do not depend on its rivals
-    sampling: dict[str, Any]
-    options: Options
-    threshold: Threshold
-    ci_prob: float
-
-    def __call__(self, task: tuple[str, int]) -> _Outcome:
-        name, fold = task
-        design, is_held_out = self.designs[name], self.fold_of_row == fold
-        training, seed = self.table[~is_held_out], int(self.seeds[fold])
-        try:
-            fit = fit_fold(self.models[name], design, training, seed, self.sampling, self.options)
-        except ValueError as error:
-            raise ValueError(f"Fitting {name} without fold {fold}: {error}") from error
-        held_out, scorer = self.table[is_held_out], Scorer.of(fit, self.threshold)
-        pairs = Pairs.of(fit, held_out[self.is_scored(held_out)], whole=design)
-        pairs = replace(pairs, weights=encode_optional(pairs.table, self.weights))
-        scores = scorer.of_posterior(pairs, self.ci_prob)
-        if scorer.threshold is not None:
-            scores["threshold"] = scorer.threshold
-        columns = {
-            "row": pairs.table.index.to_numpy(),
-            "observed": pairs.y,
-            "predicted": pairs.predicted.mean,
-            "calibrated": pairs.probability,
-            "log_density": pairs.predicted.log_density,
-            "weight": np.ones(len(pairs.y)) if pairs.weights is None else pairs.weights,
-        }
-        return _Outcome(scores, columns, pairs.unseen_rows, run_length(fit))
-
-    @property
-    def weights(self) -> str | None:
-        """The column that weights every model's scores, if all were fitted with it."""
-        first, *others = {design.weights for design in self.designs.values()}
-        return None if others else first
-
-    def is_scored(self, table: pd.DataFrame) -> np.ndarray:
-        """The rows on which every model can be scored."""
-        weights = encode_optional(table, self.weights)
-        is_scored = np.full(len(table), True if weights is None else weights != 0)
-        for design in self.designs.values():
-            is_scored &= design.family.is_scored(encode_optional(table, design.size))
-        return is_scored
-
-
-def named_models(models: Models) -> dict[str, Specification]:
-    listed = list(models.values()) if isinstance(models, Mapping) else models
-    listed = list(listed) if isinstance(listed, Sequence) else [listed]
-    if not listed or not all(isinstance(model, Specification) for model in listed):
-        raise TypeError(
-            "cross_validate does its own fitting, so it takes one or more specifications, such as "
-            "[bayesdm.BART(formula), bayesdm.Logistic(formula)]."
-        )
-    if isinstance(models, Mapping):
-        return {str(name): model for name, model in models.items()}
-    kinds = [type(model).__name__ for model in listed]
-    totals = Counter(kinds)
-    return {
-        f"{kind} {kinds[: i + 1].count(kind)}" if totals[kind] > 1 else kind: listed[i]
-        for i, kind in enumerate(kinds)
-    }
-
-
-def shared_rows(
-    models: Mapping[str, Specification], table: pd.DataFrame
-) -> tuple[pd.DataFrame, dict[str, Design]]:
-    """The rows that every model can use, indexed by position, and each model's design."""
-    shared = table.reset_index(drop=True) if isinstance(table, pd.DataFrame) else table
-    designs = {}
-    for name, model in models.items():
-        training = model.prepare(shared)
-        shared, designs[name] = training.table, training.design
-    kinds = {(d.response, d.classes, d.unit, d.family.needs_size): n for n, d in designs.items()}
-    if len(kinds) > 1:
-        raise ValueError(
-            f"{listing(kinds.values())} differ in their response, or in whether it is a class, a "
-            "number, a share of trials or a site's history, so their scores cannot be compared. "
-            "Cross-validate them separately."
-        )
-    return shared, designs
-
-
-def _report(trial: _Trial, outcomes: Mapping[tuple[str, int], _Outcome]) -> pd.DataFrame:
+def _report(trial: Trial, outcomes: Mapping[tuple[str, int], Outcome]) -> pd.DataFrame:
     by_fold = pd.DataFrame(
         [outcome.scores for outcome in outcomes.values()],
         pd.MultiIndex.from_tuples(list(outcomes), names=["model", "fold"]),
     )
     result = _comparison(by_fold.drop(columns="threshold", errors="ignore"))
     design = next(iter(trial.designs.values()))
-    parts = [outcome.held_out for outcome in outcomes.values()]
-    rows = [len(part["row"]) for part in parts]
-    held_out = {
-        name: by_fold.index.get_level_values(name).repeat(rows) for name in ("model", "fold")
-    }
-    held_out |= {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    held_out = held_out_columns(outcomes)
     curves = {}
     for name in trial.models:
         own = held_out["model"] == name
@@ -249,6 +138,7 @@ def _report(trial: _Trial, outcomes: Mapping[tuple[str, int], _Outcome]) -> pd.D
         curves[name] = score_curves(y, predicted, calibrated, weights, is_binary, trial.ci_prob)
     unseen = pd.Series([outcome.unseen_rows for outcome in outcomes.values()], by_fold.index)
     _warn_of_gaps(by_fold.iloc[:, 0], unseen)
+    rows = [len(outcome.held_out["row"]) for outcome in outcomes.values()]
     by_fold = by_fold.assign(rows=rows, unseen_category_rows=unseen)
     result.attrs = {
         "data": "held-out",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,29 +10,31 @@ import xarray as xr
 
 from bayesdm.families import family_named
 from bayesdm.families.family import Family
-from bayesdm.families.hurdle import HurdleFamily
-from bayesdm.families.truncated import TruncatedCount
 from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.terms.members import Members, with_odds_times
 from bayesdm.models.composite.parts import (
     assemble_whole,
     combined_training,
-    written_out,
 )
 from bayesdm.models.sampling import Sampling
-from bayesdm.models.specification import FormulaSpecification, Specification
+from bayesdm.models.specification import Specification
 from bayesdm.models.weights import prevalence_weights, record_prevalence
 from bayesdm.posterior.composites import as_member, with_components
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.observations import observed_kind
+from bayesdm.posterior.options import Options
 from bayesdm.records.meaning import has_background
 from bayesdm.support.warning import warn
 from bayesdm.validate import stacking
-from bayesdm.validate.comparison import cross_validate, named_models, shared_rows
+from bayesdm.validate.folding import planned_folds
+from bayesdm.validate.refitting import written_specification
+from bayesdm.validate.trials import Trial, held_out_columns, named_models, shared_rows
 
 _DRAWS = 1000
-_PASSED_ON = ("draws", "tune", "chains", "thin", "cores", "progressbar")
+# Unless the user sets them. Weights need only the folds' mean predictions and densities.
+_FOLD_CHAINS, _FOLD_DRAWS = 4, 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,28 +90,19 @@ class Ensemble(Specification):
         self._check_number("block_km", 0, strict=True)
 
     def prepare(self, table: pd.DataFrame) -> Training:
-        table = self._usable_rows(table)
-        designs = tuple(model.prepare(table).design for model in self.members.values())
-        return self._training(Members(tuple(self.members), designs), table)
+        shared, designs = shared_rows(self.members, table)
+        term = Members(tuple(self.members), tuple(designs.values()))
+        return self._training(term, shared.set_axis(table.index[shared.index]))
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
-        table, rng = self._usable_rows(table), np.random.default_rng(sampling.random_seed)
-        self.prepare(table)  # Refuses what it must before any fit.
-        scores = cross_validate(
-            self.members,
-            table,
-            self.method,
-            self.folds,
-            column=self.column,
-            block_km=self.block_km,
-            **{key: getattr(sampling, key) for key in _PASSED_ON},
-            random_seed=rng,
-        )
+        training, rng = self.prepare(table), np.random.default_rng(sampling.random_seed)
+        table, trial = training.table, self._trial(training, sampling, rng)
+        held_out = pd.DataFrame(held_out_columns(trial.run()))
         fits = [
             Fit(model.fit_with(table, sampling.replace(random_seed=seed)))
             for model, seed in zip(self.members.values(), rng.spawn(len(self.members)), strict=True)
         ]
-        stack = _stack(pd.DataFrame(scores.attrs["held_out"]), list(self.members), fits, table)
+        stack = _stack(held_out, list(self.members), fits, table)
         with_spread = [i for i in np.argsort(-stack.weights).tolist() if fits[i].has_posterior]
         if not with_spread and not sampling.bulk:
             warn(
@@ -118,27 +111,43 @@ class Ensemble(Specification):
             )
         designs, lender = tuple(fit.whole_design for fit in fits), next(iter(with_spread), None)
         term = Members(tuple(self.members), designs, tuple(stack.odds_factors), lender)
-        units = observed_kind(fits[0]).one_row_each(fits[0], table.reset_index(drop=True)).index
+        units = observed_kind(fits[0]).one_row_each(fits[0], trial.table).index
+        written = dict(zip(self.members, map(written_specification, fits), strict=True))
         whole = assemble_whole(
-            self.replace(members=dict(zip(self.members, map(_as_fitted, fits), strict=True))),
+            self.replace(members=written),
             self._training(term, table.iloc[units]),
             _draws(stack.weights, fits, lender, rng),
             draw_kind="stacked",
         )
-        if (held_out := stack.held_out_mean.reindex(units)).notna().all():
-            whole["training"]["held_out_mean"] = xr.DataArray(held_out.to_numpy(), dims="obs")
+        if (means := stack.held_out_mean.reindex(units)).notna().all():
+            whole["training"]["held_out_mean"] = xr.DataArray(means.to_numpy(), dims="obs")
         whole["stacking"] = xr.Dataset(
             {"weight": ("member", stack.weights)},
             {"member": np.array(list(self.members), object)},
-            {"folds": scores.attrs["folds"], "criterion": stack.criterion},
+            {"folds": trial.folds.description, "criterion": stack.criterion},
         )
         members = {name: as_member(fit.idata) for name, fit in zip(self.members, fits, strict=True)}
         is_relative = _is_relative(designs, table)
         return record_prevalence(with_components(whole, members), 0.5 if is_relative else None)
 
-    def _usable_rows(self, table: pd.DataFrame) -> pd.DataFrame:
-        shared = shared_rows(self.members, table)[0]
-        return shared.set_axis(table.index[shared.index])
+    def with_fewer_averaged_trees(self) -> Self:
+        members = {name: model.with_fewer_averaged_trees() for name, model in self.members.items()}
+        return self.replace(members=members)
+
+    def _trial(self, training: Training, sampling: Sampling, rng: np.random.Generator) -> Trial:
+        [term] = training.design.terms_of(Members)
+        table, first = training.table.reset_index(drop=True), term.designs[0]
+        plan = planned_folds(table, first, self.method, self.folds, self.column, self.block_km, rng)
+        run = {
+            "chains": sampling.chains or _FOLD_CHAINS,
+            "draws": sampling.draws or _FOLD_DRAWS,
+            "tune": sampling.tune,
+            "thin": sampling.thin,
+        }
+        options = Options(cores=sampling.cores, progressbar=sampling.progressbar)
+        designs = dict(zip(term.names, term.designs, strict=True))
+        seeds = rng.integers(2**63, size=plan.number)
+        return Trial(self.members, table, designs, plan, seeds, run, options)
 
     def _training(self, term: Members, table: pd.DataFrame) -> Training:
         family = _family(term.designs)
@@ -148,6 +157,7 @@ class Ensemble(Specification):
         return combined_training(term, like, family, table)
 
 
+@for_each_level
 def ensemble_weights(idata: xr.DataTree) -> pd.Series:
     """The weight of each member of a fitted `Ensemble`. Its `attrs` say how they were found.
 
@@ -202,7 +212,7 @@ def _stack(
 def _kind_of_density(family: Family) -> str:
     if family.is_discrete:
         return "probability"
-    return "both" if isinstance(family, HurdleFamily) else "density"
+    return "both" if family.has_extra_zeros else "density"
 
 
 def _is_relative(designs: Sequence[Design], table: pd.DataFrame) -> bool:
@@ -226,11 +236,11 @@ def _family(designs: Sequence[Design]) -> Family:
         return families[0]
     if families[0].is_binary:
         return family_named("bernoulli", "logit")
-    others = [family for family in families if family.name != "gaussian"]
-    agree = len({family.name for family in others}) == 1
+    general = family_named("gaussian")
+    others = [family for family in families if family != general]
     # A truncated count's eta is not the log of its expected value, which is what draws mix.
-    agree = agree and not isinstance(others[0], TruncatedCount)
-    return others[0] if agree else family_named("gaussian")
+    agree = len(set(map(type, others))) == 1 and not others[0].is_truncated
+    return others[0] if agree else general
 
 
 def _draws(
@@ -250,9 +260,3 @@ def _draws(
         {name: (("chain", "draw"), values[None, order]) for name, values in variables.items()},
         {"chain": [0], "draw": np.arange(_DRAWS)},
     )
-
-
-def _as_fitted(fit: Fit) -> Specification:
-    model = Specification.from_dict(fit.specification)
-    is_simple = isinstance(model, FormulaSpecification)
-    return written_out(model, fit.whole_design) if is_simple else model

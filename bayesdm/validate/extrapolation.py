@@ -12,9 +12,10 @@ from bayesdm.formula.columns import Predictor, has_unseen_label, level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource
-from bayesdm.posterior.blocks import NewData, Output, as_new_data, map_rows
+from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.new_data import NewData, as_new_data
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import Label, layer_levels, require_names, with_levels
 

@@ -7,20 +7,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesdm.formula.columns import encode_numbers, require_columns
-from bayesdm.geo.coordinates import coordinate_columns, point_coordinates, table_crs
-from bayesdm.geo.crs import LONLAT, transform_points
-from bayesdm.geo.geometry import EARTH_RADIUS_KM
+from bayesdm.formula.columns import require_columns
 from bayesdm.support.labels import listing, require_names
-from bayesdm.support.nodata import is_nodata_code
 from bayesdm.validate.copies import copy_groups
+from bayesdm.validate.spatial_blocks import (
+    default_sides,
+    fewest_per_class,
+    locate_rows,
+    plane_points,
+    square_blocks,
+)
 
 METHODS = ("auto", "spatial", "random", "group", "time")
 # Fewer blocks would make the result hang on the luck of the deal; more would bring held-out rows
 # close to training rows.
 BLOCKS_PER_FOLD = 8
-_BLOCKS_PER_FOLD_AND_CLASS = 2
-_SHRINKAGE, _MOST_SHRINKINGS = 0.8, 40
 
 
 class Folds(NamedTuple):
@@ -31,13 +32,9 @@ class Folds(NamedTuple):
     # (row,) from 0: the block, group or set of copies that was dealt to a fold whole.
     cluster: np.ndarray
 
-
-class Points(NamedTuple):
-    """Where rows lie: longitude and latitude, or else plane coordinates of unknown units."""
-
-    x: np.ndarray
-    y: np.ndarray
-    on_earth: bool
+    @property
+    def number(self) -> int:
+        return int(self.of_row.max()) + 1
 
 
 def make_folds(
@@ -126,20 +123,6 @@ def plan_folds(
         return Folds(_periods(levels, folds), f"{folds} consecutive periods of {column}", levels)
     of_row = _deal(levels, classes, folds, rng)
     return Folds(of_row, f"{folds} folds of whole levels of {column}", levels)
-
-
-def locate_rows(table: pd.DataFrame, response: str | None = None) -> Points | None:
-    """Where a table's rows lie, or None if it has no coordinates."""
-    names = coordinate_columns(table, exclude=response)
-    crs = table_crs(table.drop(columns=response or [], errors="ignore"))
-    if crs or (not names and getattr(table, "active_geometry_name", None)):
-        x, y, crs = point_coordinates(table, *names)
-    elif names:
-        x, y = (encode_numbers(table[name]) for name in names)
-    else:
-        return None
-    x = np.where(is_nodata_code(x) & is_nodata_code(y), np.nan, x)
-    return Points(*transform_points(x, y, crs, LONLAT), on_earth=crs is not None)
 
 
 def _settled_method(
@@ -238,81 +221,22 @@ def _spatial(
     blocks_per_fold: int,
     rng: np.random.Generator,
 ) -> Folds:
-    points = _usable_points(table, response, block_km)
+    points = plane_points(table, response, block_km)
     # With three or more classes, a local one cannot be expected in every fold.
     vital = classes if classes.max() == 1 else np.zeros_like(classes)
-    sides = [block_km] if block_km else _default_sides(points, vital, folds, blocks_per_fold)
+    sides = [block_km] if block_km else default_sides(points, vital, folds, blocks_per_fold)
     for side in sides:
-        blocks = _blocks(points, side)
-        if _fewest_per_class(blocks, vital) < folds:
+        blocks = square_blocks(points, side)
+        if fewest_per_class(blocks, vital) < folds:
             continue
         of_row = _deal(blocks, classes, folds, rng)
-        if _fewest_per_class(of_row, vital) == folds:
+        if fewest_per_class(of_row, vital) == folds:
             size = f"{side:,.0f}" if side >= 100 else f"{side:.3g}"
             unit = "km" if points.on_earth else "coordinate units"
             words = f"{folds} spatial folds of {blocks.max() + 1} blocks, {size} {unit} wide"
             return Folds(of_row, words, blocks)
     what = f"the rarer class of {response!r}" if vital.any() else "the table"
     raise ValueError(
-        f"The rows of {what} lie in {_fewest_per_class(blocks, vital)} blocks, too few to share "
+        f"The rows of {what} lie in {fewest_per_class(blocks, vital)} blocks, too few to share "
         f"among {folds} folds. Use fewer folds, a smaller block_km, or method='random'."
     )
-
-
-def _usable_points(table: pd.DataFrame, response: str | None, block_km: float | None) -> Points:
-    points = locate_rows(table, response)
-    if points is None:
-        raise ValueError(
-            "Spatial folds need coordinates, in columns such as x and y, or lon and lat. Add them, "
-            "or use method='random'."
-        )
-    if lost := np.count_nonzero(~np.isfinite(points.x + points.y)):
-        raise ValueError(
-            f"{lost:,} rows have no coordinates, and so lie in no block. Drop them, or use "
-            "method='random'."
-        )
-    if block_km is not None and not (isinstance(block_km, numbers.Real) and 0 < block_km < np.inf):
-        raise ValueError(f"block_km must be a positive number of kilometres; got {block_km!r}.")
-    if block_km is not None and not points.on_earth:
-        raise ValueError(
-            "block_km needs to know the table's coordinate reference system. Name it, as in "
-            "table.attrs['crs'] = 'EPSG:4326'."
-        )
-    return _in_km(points) if points.on_earth else points
-
-
-def _in_km(points: Points) -> Points:
-    """Kilometres along the equator and the meridian, cut open where the widest gap lies."""
-    longitudes = np.unique(points.x % 360)
-    gaps = np.diff(longitudes, prepend=longitudes[-1] - 360)
-    east = (points.x % 360 - longitudes[gaps.argmax()]) % 360
-    return Points(np.radians(east) * EARTH_RADIUS_KM, np.radians(points.y) * EARTH_RADIUS_KM, True)
-
-
-def _blocks(points: Points, side: float) -> np.ndarray:
-    """Each row's block. On the Earth, each belt of latitude is cut into its own squares."""
-    south = points.y.min()
-    belt, east = (points.y - south) // side, points.x - points.x.min()
-    if points.on_earth:
-        middle = (south + (belt + 0.5) * side).clip(max=points.y.max())
-        east = east * np.cos(middle / EARTH_RADIUS_KM)
-    return pd.factorize(belt + 1j * (east // side), sort=True)[0]
-
-
-def _default_sides(points: Points, classes: np.ndarray, folds: int, per_fold: int) -> list[float]:
-    """Ever smaller blocks, from the largest that are numerous enough."""
-    extent = max(np.ptp(points.x), np.ptp(points.y)) or 1.0
-    sides = list(extent / 2 * _SHRINKAGE ** np.arange(_MOST_SHRINKINGS))
-    finest = _blocks(points, sides[-1])
-    in_all = min(per_fold * folds, finest.max() + 1)
-    per_class = min(_BLOCKS_PER_FOLD_AND_CLASS * folds, _fewest_per_class(finest, classes))
-    while True:
-        blocks = _blocks(points, sides[0])
-        if blocks.max() + 1 >= in_all and _fewest_per_class(blocks, classes) >= per_class:
-            return sides
-        sides.pop(0)
-
-
-def _fewest_per_class(parts: np.ndarray, classes: np.ndarray) -> int:
-    """The number of blocks or folds that the most confined class occurs in."""
-    return int(pd.Series(parts).groupby(classes).nunique().min())

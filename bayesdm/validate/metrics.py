@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bayesdm.families import bernoulli
+from bayesdm.formula.terms.members import with_odds_times
 
 _BOYCE_WINDOWS, _BOYCE_WIDTH = 101, 0.1
 
@@ -187,8 +188,7 @@ def at_prevalence(predicted: np.ndarray, trained: float, actual: float) -> np.nd
 
     Elkan (2001), The foundations of cost-sensitive learning, theorem 2.
     """
-    present = predicted * float(actual / trained)
-    return present / (present + (1 - predicted) * float((1 - actual) / (1 - trained)))
+    return with_odds_times(predicted, float(actual / (1 - actual) * (1 - trained) / trained))
 
 
 def _mean(values: np.ndarray, weights: Weights) -> Any:

@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 
 from bayesdm.formula.rows import Rows
-from bayesdm.posterior.blocks import NewData, Output, map_rows
+from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import with_levels
 from bayesdm.validate.thresholds import Threshold, choose_threshold, describe_threshold

@@ -15,9 +15,9 @@ from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.warning import warn
 from bayesdm.validate.autocorrelation import Neighbourhood
 from bayesdm.validate.curves import score_curves
-from bayesdm.validate.folds import locate_rows
 from bayesdm.validate.held_out import Predicted, calibrated
 from bayesdm.validate.scoring import Pairs, Scorer
+from bayesdm.validate.spatial_blocks import locate_rows
 from bayesdm.validate.thresholds import Threshold, describe_threshold
 
 # Intervals use this many draws, or fewer if they would hold more values than this.

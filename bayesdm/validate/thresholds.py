@@ -11,7 +11,7 @@ from bayesdm.support.parallel import run_threads
 from bayesdm.validate.folds import make_folds
 from bayesdm.validate.held_out import HeldOut, predict_held_out
 from bayesdm.validate.metrics import best_threshold
-from bayesdm.validate.refitting import recalls_its_rows, specification_of, with_small_forest
+from bayesdm.validate.refitting import specification_of
 
 type Threshold = float | str
 
@@ -78,12 +78,12 @@ def _fitted_values(training: Observed) -> np.ndarray:
 def _needs_folds(fit: Fit) -> bool:
     """A forest memorises its presences, so its fitted values would set a threshold far too high."""
     rarer = int(np.bincount(fit.y.astype(int)).min())
-    return not fit.has_posterior and rarer > 1 and recalls_its_rows(specification_of(fit))
+    return not fit.has_posterior and rarer > 1 and specification_of(fit).recalls_its_rows
 
 
 def _out_of_fold(fit: Fit) -> np.ndarray:
     """Each training row's prediction from a small forest that did not see it."""
-    model, table = with_small_forest(specification_of(fit)), fit.table
+    model, table = specification_of(fit).with_fewer_averaged_trees(), fit.table
     folds = make_folds(table, "random", min(_FOLDS, len(table)), fit.design.response)
     predicted = np.empty(len(table))
 

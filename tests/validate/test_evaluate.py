@@ -12,8 +12,8 @@ import bayesdm as bd
 from bayesdm.families import family_named
 from bayesdm.posterior.fit import Fit
 from bayesdm.validate.autocorrelation import Neighbourhood
-from bayesdm.validate.folds import Points
 from bayesdm.validate.held_out import predict_held_out
+from bayesdm.validate.spatial_blocks import Points
 
 
 def test_estimates_score_the_mean_and_intervals_score_the_draws(idata, surveys):

@@ -18,7 +18,7 @@ _LEAST_MEAN = 1e-7
 
 
 def with_odds_times(chance: np.ndarray, factor: float) -> np.ndarray:
-    return chance if factor == 1 else factor * chance / (1 + (factor - 1) * chance)
+    return chance if factor == 1 else factor * chance / (factor * chance + (1 - chance))
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,8 @@ class Term(ABC):
     # What it explains, which names its part of a variance and the switch that leaves it out:
     # "environment", "group", "field", "offset" or "bias".
     role: ClassVar[str] = "environment"
+    # Whether it is flat but for steps within the training range, as trees are.
+    is_stepwise: ClassVar[bool] = False
 
     @classmethod
     def parse(cls, arguments: Sequence[Factor | float]) -> Self:

@@ -19,6 +19,7 @@ class Trees(BareColumns):
     """Its predictors come first in the design, so a tree's features are positions in `Rows.x`."""
 
     kind = "trees"
+    is_stepwise = True
 
     def effect(self, fit: "Fit") -> "ForestEffect":
         assert fit.forest is not None

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -127,6 +127,7 @@ class BART(AdditiveSpecification):
     ratio: float | None = None
 
     takes_terms: ClassVar[bool] = True
+    small_forest: ClassVar[int] = 30
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -201,6 +202,17 @@ class BART(AdditiveSpecification):
             thin = math.ceil(_POINT_PROCESS_TREE_UPDATES / max(self.trees, 40))
             return sampling.settled(**SAMPLING_DEFAULTS["point_process"], thin=thin)
         return sampling.settled(**SAMPLING_DEFAULTS[kind])
+
+    def with_small_forest(self, trees: int | None = None) -> Self:
+        return self.replace(trees=min(self.trees, self.small_forest) if trees is None else trees)
+
+    def short_run(self, family: Family) -> dict[str, int]:
+        if self.chosen_sampler != "backfit":
+            return super().short_run(family)
+        # Small forests mix slowly, so the number of chains steadies a mean more than their length.
+        if family.is_intensity:
+            return {"chains": 4, "draws": 10, "tune": 10, "thin": 6}
+        return {"chains": 4, "draws": 15, "tune": 15, "thin": 20}
 
     def prepare(self, table: pd.DataFrame) -> Training:
         columns: dict[str, Any] = {"size": self.trials, "weights": self.weights}

@@ -4,13 +4,15 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.families.family import Family
 from bayesdm.forest.format import Forest
+from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian
 from bayesdm.models.baselines.bagging import bag
@@ -24,15 +26,20 @@ from bayesdm.models.weights import (
     settled_prevalence,
 )
 from bayesdm.posterior.contents import assemble_fit
+from bayesdm.posterior.fit import Fit
 from bayesdm.samplers.greedy.binned_trees import Rules
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class _TreeBaseline(FormulaSpecification):
     binary_link: ClassVar[str]
+    small_forest: ClassVar[int] = 100
 
     def prepare(self, table: pd.DataFrame) -> Training:
         return prepare(self.formula, table, partial(binary_or_gaussian, link=self.binary_link))
+
+    def short_run(self, family: Family) -> dict[str, int]:
+        return {}
 
     @abstractmethod
     def _grow(
@@ -126,6 +133,16 @@ class BRT(_TreeBaseline):
             )
         return training
 
+    def with_choices_of(self, fit: Fit) -> Self:
+        return self.replace(trees=int(fit.parameter("trees")[0]))
+
+    def with_small_forest(self, trees: int | None = None) -> Self:
+        # Fewer trees must each learn more. A count left to cross-validation is often near 1,000.
+        full = self.trees or 1000
+        small = self.replace(trees=min(full, self.small_forest) if trees is None else trees)
+        rate = self.learning_rate * full / (small.trees or full)
+        return small.replace(learning_rate=min(rate, max(self.learning_rate, 0.2)))
+
     def _grow(
         self, training: Training, sampling: Sampling, rng: np.random.Generator
     ) -> tuple[Forest, float | None]:
@@ -185,12 +202,23 @@ class RandomForest(_TreeBaseline):
     downsample: bool = True
 
     binary_link: ClassVar[str] = "identity"
+    recalls_its_rows: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("trees", "mtry", "nodesize"):
             self._check_number(name, 1, whole=True)
         self._check_choice("downsample", (True, False))
+
+    def with_formula(self, formula: Formula) -> Self:
+        mtry = self.mtry and min(self.mtry, len(formula.predictors))
+        return self.replace(formula=str(formula), mtry=mtry)
+
+    def with_small_forest(self, trees: int | None = None) -> Self:
+        return self.replace(trees=min(self.trees, self.small_forest) if trees is None else trees)
+
+    def with_fewer_averaged_trees(self) -> Self:
+        return self.with_small_forest()
 
     def _grow(
         self, training: Training, sampling: Sampling, rng: np.random.Generator

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import pandas as pd
 import xarray as xr
@@ -170,6 +170,12 @@ class GLM(AdditiveSpecification):
             for name, prior in self.priors.items()
             if name in special or spelling(name, formula.predictors)[0] in terms
         }
+
+    def with_formula(self, formula: Formula) -> Self:
+        return self.replace(formula=str(formula), priors=self.priors_within(formula))
+
+    def short_run(self, family: Family) -> dict[str, int]:
+        return {"chains": 1, "draws": 200, "tune": 200}
 
     def plan(self, training: Training) -> "Plan":
         """What the sampler needs to start chains, and to put their draws together."""
