@@ -40,7 +40,7 @@ def partial_dependence(result: Curves, ax: Any = None, rug: bool = True) -> Any:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.partial_dependence(bd.partial_dependence(fit, "bio1"))
     """
     return _each_panel(result, ax, rug, _draw_average, "Partial dependence")
@@ -53,7 +53,7 @@ def accumulated_effects(result: Curves, ax: Any = None, rug: bool = True) -> Any
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.accumulated_effects(bd.accumulated_effects(fit, "bio1"))
     """
     return _each_panel(result, ax, rug, _draw_about_zero, "Accumulated local effect")
@@ -66,7 +66,7 @@ def individual_curves(result: Curves, ax: Any = None, rug: bool = True) -> Any:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.individual_curves(bd.individual_curves(fit, "bio1"))
     """
     return _each_panel(result, ax, rug, _draw_individuals, "Individual curves")
@@ -90,7 +90,8 @@ def _each_panel(
     for part, panel in zip(parts, panels, strict=True):
         dims = _grid_dims(part)
         for side, dim in enumerate(dims):
-            levels[side] = max(levels[side], _is_by_level(part[dim]) * part.sizes[dim])
+            if _is_by_level(part[dim]):
+                levels[side] = max(levels[side], part.sizes[dim])
         if len(dims) == 2 and not _has_few_levels(part[dims[-1]]):
             _draw_surface(part, panel, rug)
             continue
@@ -114,7 +115,7 @@ def _quantity(part: xr.Dataset) -> str:
     name = part.attrs["long_name"]
     # The response's own name keeps its case.
     is_own_wording = name.startswith(("probability of", "expected", "relative", "change in"))
-    name = name[0].upper() + name[1:] if is_own_wording else name
+    name = style.capitalised(name) if is_own_wording else name
     return layout.wrapped(name, layout.SIDE_LETTERS)
 
 
@@ -194,7 +195,7 @@ def _draw_individuals(part: xr.Dataset, ax: Axes) -> None:
         ax.plot(places, means, color=colour, alpha=alpha, linewidth=0.7)
         bold: dict[str, Any] = {
             "color": colour if title else "black",
-            "marker": "o" * _is_by_level(grid),
+            "marker": "o" if _is_by_level(grid) else "",
         }
         handles += ax.plot(places, np.nanmean(means, axis=1), linewidth=2, zorder=3, **bold)
     _legend(ax, handles, series, title)

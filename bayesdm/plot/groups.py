@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.plot import layout, style
+from bayesdm.plot.names import coefficient_label, labels_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import summarise
@@ -44,7 +45,7 @@ def group_intercepts(
     >>> import bayesdm as bd
     >>> import pandas as pd
     >>> plots = pd.DataFrame({"height": range(12), "site": list("aaaabbbbcccc")})
-    >>> fit = bd.Linear("height ~ 1 + (1|site)").refit(plots, random_seed=1)
+    >>> fit = bd.Linear("height ~ 1 + (1|site)").fit(plots, random_seed=1)
     >>> bd.plot.group_intercepts(fit).get_yticklabels()[0].get_text()
     'c (n = 4)'
     """
@@ -82,7 +83,9 @@ def _draw_term(ax: Axes, fit: Fit, term: Grouped, ci_prob: float, sort: bool) ->
     ax.set_ylim(count - 0.4, -0.6)
     grouping = ":".join(term.columns)
     ax.set_ylabel(style.plain_text(grouping if is_labelled else f"{grouping} ({count:,} groups)"))
-    effect = f"Slope of {term.slope.name}" if term.slope else "Intercept"
+    effect = "Intercept"
+    if term.slope:
+        effect = f"Slope of {coefficient_label(term.slope.name, labels_of(fit.design.predictors))}"
     units = fit.design.response if fit.link.is_identity else f"{fit.link} scale"
     ax.set_xlabel(layout.wrapped(f"{effect} ({units}): mean and {ci_prob * 100:g}% interval", 50))
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)

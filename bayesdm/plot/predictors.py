@@ -1,6 +1,5 @@
 """How presences and background differ in each predictor."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from bayesdm.plot import style
+from bayesdm.plot import layout, style
 from bayesdm.records.meaning import has_background
 from bayesdm.support.labels import require_names
 from bayesdm.validate.collinearity import predictor_columns
@@ -58,8 +57,7 @@ def background(
         (_histograms if table[name].dtype.kind in "iuf" else _bars)(panel, samples)
         panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        label = style.axis_label(name, table.attrs.get("labels", {}).get(name))
-        panel.set_xlabel(textwrap.fill(label, 32, break_long_words=False))
+        layout.label_axis(panel.xaxis, name, table.attrs.get("labels", {}).get(name))
         place = panel.get_subplotspec()
         if place is None or place.is_first_col():
             panel.set_ylabel("Share of points")

@@ -11,6 +11,7 @@ from bayesdm.formula.matrix import INTERCEPT
 from bayesdm.models.regression.prior import Prior
 from bayesdm.models.regression.specification import GLM
 from bayesdm.plot import layout, style
+from bayesdm.plot.names import coefficient_label, labels_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import require_names
@@ -28,7 +29,7 @@ def prior_posterior(idata: xr.DataTree, terms: Sequence[str] | None = None, ax: 
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2020), "warmth": range(20)})
     >>> past = years[:8].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8])
-    >>> fit = bd.Linear("growth ~ warmth").refit(past, 0, chains=1, draws=100, tune=30)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=1, draws=100, tune=30, random_seed=0)
     >>> ax = bd.plot.prior_posterior(fit, "warmth")
     """
     fit = Fit(idata, Options(include_bias=True))
@@ -37,8 +38,13 @@ def prior_posterior(idata: xr.DataTree, terms: Sequence[str] | None = None, ax: 
     terms = [terms] if isinstance(terms, str) else terms or slopes
     require_names(terms, pairs, "term")
     panels = layout.few_panels(len(terms), ax, (3.6, 2.7), "Choose some with terms=.")
+    labels = labels_of(fit.design.predictors)
     for panel, name in zip(panels, terms, strict=True):
-        _draw_densities(panel, name, *pairs[name], is_dispersion=name == dispersion)
+        prior, draws = pairs[name]
+        _draw_densities(panel, prior, draws)
+        label = name if name == INTERCEPT else f"Slope of {coefficient_label(name, labels)}"
+        label = name if name == dispersion else f"{label} ({prior.units} units)"
+        layout.label_axis(panel.xaxis, label)
     panels[0].legend(frameon=False)
     return style.one_or_array(panels)
 
@@ -59,9 +65,7 @@ def _priors_and_draws(fit: Fit) -> dict[str, tuple[Prior, np.ndarray]]:
     return pairs
 
 
-def _draw_densities(
-    ax: Axes, name: str, prior: Prior, draws: np.ndarray, is_dispersion: bool
-) -> None:
+def _draw_densities(ax: Axes, prior: Prior, draws: np.ndarray) -> None:
     from scipy.stats import gaussian_kde
 
     low, high = np.quantile(draws, [0.001, 0.999])
@@ -77,6 +81,4 @@ def _draw_densities(
         density = kde(near) + kde(-near)
     ax.fill_between(near, density, color=style.BLUE, alpha=0.6, linewidth=0, label="Posterior")
     ax.plot(wide, prior.pdf(wide), color="0.25", linestyle="--", label="Prior")
-    label = name if is_dispersion or name == INTERCEPT else f"Slope of {name}"
-    label += "" if is_dispersion else f" ({prior.units} units)"
-    ax.set(xlabel=style.plain_text(label), ylabel="Density", ylim=(0, None))
+    ax.set(ylabel="Density", ylim=(0, None))

@@ -23,7 +23,7 @@ def importance(result: xr.Dataset, ax: Axes | None = None, most: int = 25) -> Ax
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.importance(bd.importance(fit))
     """
     _require(result, "method", "importance")
@@ -83,8 +83,10 @@ def selection(result: "Selection | xr.Dataset", ax: Axes | None = None) -> Axes:
     _require(path, "chosen", "select_predictors")
     sizes, loss, error = (path[name].to_numpy() for name in ("size", "loss", "se"))
     places = np.arange(len(sizes))
-    steps = zip(path["dropped"].to_numpy(), sizes, strict=True)
-    labels = [f"{f'without {name}' if name else 'all'} ({size})" for name, size in steps]
+    names, included = path["label"].to_numpy(), path["included"].to_numpy()
+    dropped = [", ".join(names[changed]) for changed in np.diff(included, axis=0, prepend=True)]
+    steps = zip(dropped, sizes, strict=True)
+    labels = [f"without {gone} ({size})" if gone else f"all ({size})" for gone, size in steps]
     ax = _named_rows(labels, ax, "Dropped in turn\n(predictors left)")
     ax.axvline(loss.min(), color=style.GREY, linewidth=0.8, linestyle=":")
     ax.errorbar(loss, places, xerr=error, fmt="o-", color=style.BLUE, markersize=4, linewidth=1)
@@ -104,7 +106,7 @@ def _as_pairs(result: xr.Dataset) -> xr.Dataset:
     """The upper triangle of the matrix, as if each pair were a predictor."""
     layout.require_dims(result["mean"], ["predictor", "partner"])
     matrix = result.sel(partner=result["predictor"].to_numpy())
-    names = matrix["predictor"].to_numpy()
+    names = matrix.coords.get("label", matrix["predictor"]).to_numpy()
     first, second = np.triu_indices(len(names), 1)
     if len(first) == 0:
         raise ValueError("A model with one predictor has no pairs to plot.")
@@ -136,7 +138,7 @@ def _named_rows(names: Any, given: Axes | None, title: str = "") -> Axes:
 
 def _ranked_axes(ranked: xr.Dataset, ax: Axes | None) -> Axes:
     ax, name = _named_rows(ranked["label"].to_numpy(), ax), ranked.attrs["long_name"]
-    ax.set_xlabel(name[0].upper() + name[1:])
+    ax.set_xlabel(style.capitalised(name))
     ax.locator_params(axis="x", nbins=5)
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)

@@ -8,20 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from bayesdm.plot import style
+from bayesdm.plot.names import SCORE_NAMES
 from bayesdm.support.labels import require_names
 from bayesdm.validate.scoring import LOWER_IS_BETTER
 
 _SQUARE = (4.4, 4.3)
-_SCORE_NAMES = {
-    "auc": "AUC",
-    "tss": "TSS",
-    "max_tss": "Highest TSS",
-    "boyce": "Boyce index",
-    "brier": "Brier score",
-    "rmse": "RMSE",
-    "mae": "Mean absolute error",
-    "r2": "R²",
-}
+_SCORE_NAMES = SCORE_NAMES | {"max_tss": "Highest TSS"}
 
 
 def roc(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -31,7 +23,7 @@ def roc(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.roc(bd.evaluate(fit))
     """
     curves, ax = _curves(scores, "rates"), style.axes(ax, _SQUARE)
@@ -56,7 +48,7 @@ def tss(scores: pd.DataFrame, ax: Axes | None = None, model: str | None = None) 
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.tss(bd.evaluate(fit))
     """
     curve, ax = _one_curve(scores, "rates", model), style.axes(ax)
@@ -77,7 +69,7 @@ def fitted_by_class(scores: pd.DataFrame, ax: Axes | None = None, model: str | N
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.fitted_by_class(bd.evaluate(fit))
     """
     curve, ax = _one_curve(scores, "histogram", model), style.axes(ax)
@@ -106,7 +98,7 @@ def calibration(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.refit(bd.datasets.virtual_survey(), 0, chains=1, draws=30, tune=30)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=30, tune=30, random_seed=0)
     >>> ax = bd.plot.calibration(bd.evaluate(fit))
     """
     curves, ax = _curves(scores, "calibration"), style.axes(ax, _SQUARE)
@@ -121,7 +113,7 @@ def calibration(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
     response = style.plain_text(scores.attrs["response"])
     labels = f"Predicted {response}", f"Observed {response}"
     if scores.attrs["classes"]:
-        note = ", corrected for prevalence" * scores.attrs.get("corrected_for_prevalence", False)
+        note = ", corrected for prevalence" if scores.attrs.get("corrected_for_prevalence") else ""
         labels = f"Predicted probability{note}", "Observed share of presences"
     ax.set(xlabel=labels[0], ylabel=labels[1], xlim=limits, ylim=limits, aspect="equal")
     ax.set_title(_title(scores))
@@ -154,7 +146,8 @@ def comparison(result: pd.DataFrame, score: str | None = None, ax: Axes | None =
     ax.errorbar(values.mean(), rows, xerr=values.sem(), fmt="o", color=style.BLUE, zorder=3)
     ax.set_yticks(rows, [style.plain_text(model) for model in values])
     name = _SCORE_NAMES.get(score, score.replace("_", " ").capitalize())
-    ax.set(xlabel=name + " (lower is better)" * is_loss, ylim=(-0.5, len(rows) - 0.5))
+    better = "lower" if is_loss else "higher"
+    ax.set(xlabel=f"{name} ({better} is better)", ylim=(-0.5, len(rows) - 0.5))
     ax.set_title(style.plain_text(result.attrs["folds"]), fontsize="medium")
     return ax
 

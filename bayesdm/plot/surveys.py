@@ -17,7 +17,7 @@ def histories(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     >>> import pandas as pd
     >>> visits = pd.DataFrame({"site": sorted([*range(60)] * 2), "seen": [1, 1, 1, 0, 0, 0] * 20})
     >>> model = bd.Occupancy(bd.Logistic("seen ~ 1"), bd.Logistic("seen ~ 1"))
-    >>> fit = model.refit(visits, 1, chains=1, draws=50, thin=1)
+    >>> fit = model.fit(visits, chains=1, draws=50, thin=1, random_seed=1)
     >>> bd.plot.histories(bd.check_histories(fit)).get_ylabel()
     'Sites'
     """
@@ -47,7 +47,7 @@ def total(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     >>> import bayesdm as bd
     >>> import pandas as pd
     >>> tows = pd.DataFrame({"year": [2020, 2021] * 6, "kg": range(1, 13)})
-    >>> fit = bd.Linear("kg ~ C(year)").refit(tows, random_seed=1)
+    >>> fit = bd.Linear("kg ~ C(year)").fit(tows, random_seed=1)
     >>> bd.plot.total(bd.total(fit, tows, area=4, by="year", progressbar=False)).get_xlabel()
     'year'
     """
@@ -65,6 +65,7 @@ def total(result: xr.Dataset, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     ax.set_xlabel(style.plain_text(along))
     layout.label_axis(ax.yaxis, "Total", result.attrs)
+    ax.yaxis.set_major_formatter("{x:,.10g}")
     ax.set_ylim(bottom=min(0, ax.get_ylim()[0]))
     if others:
         ax.legend(title=style.plain_text(", ".join(map(str, others))), frameon=False)

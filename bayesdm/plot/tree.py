@@ -13,6 +13,7 @@ from bayesdm.interpret.change_points import CURVE
 from bayesdm.interpret.classical import ClassicalTree
 from bayesdm.plot import layout, style
 from bayesdm.plot.layout import wrapped
+from bayesdm.plot.names import rule_label
 from bayesdm.plot.tree_diagram import draw_diagram, typeset
 
 MOST_CP_LABELS = 12
@@ -85,7 +86,7 @@ def change_points(table: pd.DataFrame, ax: Any = None) -> list[Axes]:
     >>> import bayesdm as bd
     >>> import pandas as pd
     >>> sites = pd.DataFrame({"silt": range(60), "fish": [9, 11] * 10 + [1, 3] * 20})
-    >>> fit = bd.CART("fish ~ silt").refit(sites, 0, draws=20)
+    >>> fit = bd.CART("fish ~ silt").fit(sites, draws=20, random_seed=0)
     >>> [ax] = bd.plot.change_points(bd.change_points(fit))
     """
     if "curves" not in getattr(table, "attrs", {}):
@@ -94,6 +95,7 @@ def change_points(table: pd.DataFrame, ax: Any = None) -> list[Axes]:
     if numeric.empty:
         raise ValueError("No split is on a numeric predictor, so there is no threshold to plot.")
     panels = style.panels(len(numeric), ax)
+    labels = {name: attrs.get("long_name", name) for name, attrs in table.attrs["labels"].items()}
     for panel, (key, split) in zip(panels, numeric.iterrows(), strict=True):
         interval = f"{100 * table.attrs['ci_prob']:g}% interval"
         panel.axvspan(*split[["lower", "upper"]], color=style.SKY, alpha=0.3, lw=0, label=interval)
@@ -103,7 +105,7 @@ def change_points(table: pd.DataFrame, ax: Any = None) -> list[Axes]:
         layout.label_axis(panel.xaxis, name, table.attrs["labels"][name])
         panel.set(ylim=(0, 1), ylabel="P(change point below)")
         panel.locator_params(axis="x", nbins=5)
-        panel.set_title(_split_title(table.index.names, key, split), fontsize="small")
+        panel.set_title(_split_title(table.index.names, key, split, labels), fontsize="small")
         if ax is None or panel is panels[0]:
             panel.legend(frameon=False, fontsize="small")
     if ax is None:
@@ -112,17 +114,18 @@ def change_points(table: pd.DataFrame, ax: Any = None) -> list[Axes]:
     return panels
 
 
-def _split_title(names: Any, key: Any, split: pd.Series) -> str:
-    labels = key if isinstance(key, tuple) else (key,)
-    place = ", ".join(f"{name} {label}" for name, label in zip(names, labels, strict=True))
+def _split_title(names: Any, key: Any, split: pd.Series, labels: dict[str, str]) -> str:
+    values = key if isinstance(key, tuple) else (key,)
+    place = ", ".join(f"{name} {value}" for name, value in zip(names, values, strict=True))
     share = "" if np.isnan(split["share"]) else f", in {split['share']:.0%} of draws"
-    return f"{wrapped(place + share, 40)}\n{_conditions(split['within'], 40)}"
+    return f"{wrapped(place + share, 40)}\n{_conditions(split['within'], 40, labels)}"
 
 
-def _conditions(path: str, letters: int) -> str:
+def _conditions(path: str, letters: int, labels: dict[str, str] | None = None) -> str:
     """Rules, with any long list of levels cut short. The result's table has them whole."""
     shorten = partial(textwrap.shorten, width=2 * letters, placeholder=" …", break_on_hyphens=False)
-    rules = (shorten(rule) if " = " in rule else rule for rule in path.split(" & "))
+    named = (rule_label(rule, labels or {}) for rule in path.split(" & "))
+    rules = (shorten(rule) if " = " in rule else rule for rule in named)
     return wrapped(typeset(" & ".join(rules)), letters)
 
 
@@ -134,7 +137,7 @@ def split_regression(lines: xr.Dataset, ax: Axes | None = None) -> Axes:
     >>> import bayesdm as bd
     >>> import pandas as pd
     >>> sites = pd.DataFrame({"silt": range(60), "fish": [9, 11] * 10 + [1, 3] * 20})
-    >>> fit = bd.CART("fish ~ silt").refit(sites, 0, draws=20)
+    >>> fit = bd.CART("fish ~ silt").fit(sites, draws=20, random_seed=0)
     >>> ax = bd.plot.split_regression(bd.split_regression(fit))
     """
     is_new, ax = ax is None, style.axes(ax)

@@ -11,6 +11,7 @@ from matplotlib.textpath import text_to_path
 from bayesdm.interpret.classical import ClassicalTree
 from bayesdm.plot import style
 from bayesdm.plot.layout import wrapped
+from bayesdm.plot.names import labels_of, rule_label
 
 MOST_LEAVES = 100
 MOST_CLASSES_SHOWN = 4
@@ -28,7 +29,8 @@ def draw_diagram(tree: ClassicalTree, ax: Axes | None) -> Axes:
             f"A tree of {leaves:,} leaves cannot be read; the limit is {MOST_LEAVES}. Prune it "
             "with bayesdm.cart_tree(idata, cp=...), using a value from its cp_table."
         )
-    boxes, rules = _box_texts(tree), ["", *map(_rule_text, nodes["rule"].iloc[1:])]
+    boxes, labels = _box_texts(tree), labels_of(tree.design.predictors)
+    rules = ["", *(_rule_text(rule_label(rule, labels)) for rule in nodes["rule"].iloc[1:])]
     widths = SLACK * np.array(
         [_width(f"{box}\n{rule}") for box, rule in zip(boxes, rules, strict=True)]
     )

@@ -108,7 +108,8 @@ def total(
         )
     variables["draws"] = ((*dims, "chain", "draw"), values.reshape(*values.shape[:-1], *shape))
     result = xr.Dataset(variables | {"area": sums["area"]}, fit.sample_coords)
-    return result.assign_attrs(ci_prob=ci_prob, long_name=f"total {fit.design.response}")
+    name = f"total of {fit.design.response} times area"
+    return result.assign_attrs(ci_prob=ci_prob, long_name=name)
 
 
 def _sums(predictor: Component, draws: int, width: int, rows: Rows) -> dict[str, np.ndarray]:

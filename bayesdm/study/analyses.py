@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.families import family_named
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.summary import STATISTICS
 from bayesdm.study import schema
@@ -18,7 +17,8 @@ from bayesdm.study.outputs import Output
 MOST_CURVES = 12
 # The mean of so many rows is off by 2% of their sd, alike along the whole of a curve.
 MOST_ROWS_AVERAGED = 2500
-# A curve counts as at its highest while it is within this share of its span from the top.
+# A curve counts as at its highest within this share of its span from the top, and also while
+# it is within the top's own interval.
 _NEAR_THE_TOP = 0.15
 
 
@@ -43,7 +43,7 @@ def compare(
     out: Output,
     models: dict[str, bd.Specification],
     table: pd.DataFrame,
-    families: set[str],
+    families: list[bd.Family],
     section: schema.Validation,
     options: RunOptions,
 ) -> None:
@@ -68,11 +68,11 @@ def compare(
         out.figure(partial(bd.plot.roc, result), "-roc")
 
 
-def _lead(scores: pd.DataFrame, families: set[str]) -> str:
+def _lead(scores: pd.DataFrame, families: list[bd.Family]) -> str:
     """The score that ranks the models. Of counts or catches, RMSE is ruled by the few largest."""
-    is_skewed = scores.columns[0] == "rmse" and "gaussian" not in families
+    is_skewed = scores.columns[0] == "rmse" and not any(f.link.is_identity for f in families)
     # A probability and a density are in different units.
-    are_alike = len({family_named(name).is_discrete for name in families}) == 1
+    are_alike = len({family.is_discrete for family in families}) == 1
     has_densities = "log_score" in scores and np.isfinite(scores["log_score"]).all()
     return "log_score" if is_skewed and are_alike and has_densities else scores.columns[0]
 
@@ -100,12 +100,13 @@ def curves(
         rows = curve.to_dataset().to_dataframe().rename_axis(index={grid: "value"}).reset_index()
         tables.append(rows.astype({"value": object}).assign(predictor=name))
         if "class" not in curve.dims:
-            highest[name] = _where_highest(curve["mean"].to_numpy(), curve.dataset[grid])
+            highest[name] = _where_highest(curve.to_dataset(), curve.dataset[grid])
     table = pd.concat(tables)
     out.table(table[["predictor", *table.columns.drop("predictor")]])
     hidden = list(result.children)[MOST_CURVES:]
     out.figure(partial(_draw_curves, result.drop_nodes(hidden)))
     out.note(shown=len(predictors) - len(hidden), predictors=len(predictors), highest=highest)
+    out.note(quantity=curve.attrs["long_name"])
 
 
 def rows_to_average(
@@ -119,9 +120,13 @@ def rows_to_average(
     return table.sample(MOST_ROWS_AVERAGED, random_state=0)
 
 
-def _where_highest(mean: np.ndarray, grid: xr.DataArray) -> dict[str, Any]:
+def _where_highest(curve: xr.Dataset, grid: xr.DataArray) -> dict[str, Any]:
     """The levels near the top of a curve, or the ends of that stretch unless they are its own."""
-    is_high = mean >= mean.max() - _NEAR_THE_TOP * np.ptp(mean)
+    mean, lower, upper = (curve[name].to_numpy() for name in ("mean", "lower", "upper"))
+    # A model with a single estimate has NaN for its bounds.
+    if not np.ptp(mean) or lower.max() <= upper.min():  # A flat line would fit in the band.
+        return {}
+    is_high = mean >= np.fmin(mean.max() - _NEAR_THE_TOP * np.ptp(mean), lower[mean.argmax()])
     if "rows" in grid.attrs:
         return {"levels": grid.values[is_high].tolist()}
     first, last = np.flatnonzero(is_high)[[0, -1]]

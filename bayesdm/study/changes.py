@@ -1,6 +1,7 @@
 """The steps that follow a projection through time: the change of range, and the shelf life."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,16 @@ import xarray as xr
 import bayesdm as bd
 from bayesdm.geo.dimensions import years_of
 from bayesdm.study import schema
-from bayesdm.study.mapping import draw_maps, last_label, last_step, last_steps, mapped
+from bayesdm.study.mapping import draw_maps, mapped
+from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
+from bayesdm.study.periods import comparable, each_period, last_label, last_period, spread_positions
 from bayesdm.study.sources import noise_by_step
 from bayesdm.support.labels import layer_levels
+
+MOST_EARLIER_MAPS = 4
+_FATES = ["gained", "lost", "kept"]
 
 
 def range_change(
@@ -21,19 +27,51 @@ def range_change(
     idata: xr.DataTree,
     before: xr.Dataset,
     after: xr.Dataset,
+    earlier: list[str],
     threshold: float,
     options: RunOptions,
 ) -> None:
-    start, end = last_steps(before, after)
+    """To the last period of a projection, and to the `earlier` ones that have these labels."""
     shared = options.some("ci_prob", "random_seed")
-    result = out.noted(bd.range_change, threshold=threshold, **shared)(idata, start, end)
-    sides = {"before_at": last_label(before), "after_at": last_label(after)}
-    compared = {side: label for side, label in sides.items() if label}
-    out.raster(result[["gained", "lost", "kept"]].assign_attrs(compared))
-    areas = pd.DataFrame({name: result[name].to_pandas() for name in ("mean", "lower", "upper")})
-    out.note(rows=out.table(areas.add_suffix("_km2").reset_index().assign(**compared)), **sides)
-    out.note(left_out_km2=result["left_out_km2"].item())
-    draw_maps(out, options, bd.plot.range_change, result[["gained", "lost", "kept"]])
+    compare = out.noted(bd.range_change, threshold=threshold, **shared)
+    periods, last = each_period(after), last_label(after)
+    suffixes = {label: f"-{file}" for label, file in file_names(earlier).items()} | {last: ""}
+    drawn = [earlier[i] for i in spread_positions(len(earlier), MOST_EARLIER_MAPS)]
+    areas, previews = [], {}
+    for label, suffix in suffixes.items():
+        result = compare(idata, *comparable(before, periods[label]))
+        sides = {"before_at": last_label(before), "after_at": label}
+        named = {side: text for side, text in sides.items() if text}
+        out.raster(result[_FATES].assign_attrs(named), suffix=suffix)
+        areas.append(_areas(result).assign(**named))
+        if label in drawn:
+            previews[label] = _preview(result[_FATES])
+    out.note(rows=out.table(areas[-1]), left_out_km2=result["left_out_km2"].item(), **sides)
+    draw_maps(out, options, bd.plot.range_change, result[_FATES])
+    if earlier:
+        out.note(by_step=out.table(pd.concat(areas), "-steps"))
+        out.figure(partial(_draw_fates, previews, options), "-steps")
+
+
+def _areas(change: xr.Dataset) -> pd.DataFrame:
+    columns = {f"{name}_km2": change[name].to_pandas() for name in ("mean", "lower", "upper")}
+    return pd.DataFrame(columns).reset_index()
+
+
+def _preview(fates: xr.Dataset) -> xr.Dataset:
+    from bayesdm.plot.maps import decimated
+
+    return decimated(fates).copy(deep=True)  # or it would hold on to the whole map
+
+
+def _draw_fates(previews: dict[str, xr.Dataset], options: RunOptions) -> list[Any]:
+    from bayesdm.plot import maps, style
+
+    panels = style.panels(len(previews), columns=2, size=maps.MAP_SIZE)
+    for panel, (label, fates) in zip(panels, previews.items(), strict=True):
+        bd.plot.range_change(fates, panel).set_title(style.plain_text(label))
+        bd.plot.outlines(panel, fates, options.outlines)
+    return panels
 
 
 def shelf_life(
@@ -61,8 +99,10 @@ def shelf_life(
     result, shown = mapped(out, analysis, layers, lambda every_time: every_time)
     draw_maps(out, options, bd.plot.shelf_life, shown)
     stated = ("threshold", "min_run", "interval", "within_range", "origin", "origin_rule")
-    out.note(**{name: result.attrs[name] for name in stated}, **_how_it_ends(last_step(shown)))
-    out.note(last=years_of(layers["time"]).max().item())
+    years = _fractional_years(layers["time"])
+    out.note(**{name: result.attrs[name] for name in stated}, response_scale=section.response_scale)
+    out.note(at=last_label(shown), first=years.min().item(), last=years.max().item())
+    out.note(**_how_it_ends(last_period(shown), years.min()))
 
 
 def _fractional_years(time: xr.DataArray) -> np.ndarray:
@@ -71,9 +111,13 @@ def _fractional_years(time: xr.DataArray) -> np.ndarray:
     return years if len(set(years)) == len(years) else time.dt.decimal_year.to_numpy()
 
 
-def _how_it_ends(life: xr.Dataset) -> dict[str, object]:
-    """The share of cells with each cause, and the median horizon of those that have one."""
+def _how_it_ends(life: xr.Dataset, first: float) -> dict[str, object]:
+    """The share of cells with each cause and of those that end at once; the others' median end."""
     causes = life["cause"].to_series().dropna().map(layer_levels(life["cause"]) or {})
-    shares = causes.value_counts(normalize=True).to_dict()
     ends = life["horizon"].to_series().dropna()
-    return {"causes": shares, "horizon": ends.quantile(0.5, "lower") if len(ends) else None}
+    later = ends[ends > first]
+    return {
+        "causes": causes.value_counts(normalize=True).to_dict(),
+        "at_once": (len(ends) - len(later)) / max(len(causes), 1),
+        "horizon": later.quantile(0.5, "lower") if len(later) else None,
+    }

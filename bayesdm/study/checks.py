@@ -18,7 +18,6 @@ from bayesdm.support.labels import listing
 
 # The settings of a model that name a column.
 COLUMN_SETTINGS = ("weights", "trials", "xval", "ar1", "site")
-_WITHOUT_INTERVALS = ("BRT", "RandomForest", "MaxEnt")
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,7 @@ class Checks:
                 )
             if life := plan.study.projections[name].shelf_life:
                 key = (*key, "shelf_life")
-                if type(plan.models[plan.main_model]).__name__ in _WITHOUT_INTERVALS:
+                if not plan.models[plan.main_model].gives_intervals:
                     self.mistakes.add(key, "This needs a main model that gives intervals.")
                 self._require((*key, "env_noise"), list(life.env_noise), predictors, "predictor")
 

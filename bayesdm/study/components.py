@@ -7,12 +7,13 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.geo.dimensions import extra_dims
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.summary import STATISTICS
-from bayesdm.study.mapping import draw_maps, last_step, mapped
+from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
+from bayesdm.study.periods import last_period, period_labels
 
 
 def field(
@@ -21,18 +22,18 @@ def field(
     """The field alone, on the link scale. It is the same at every time."""
     settings = options.some("random_seed", "ci_prob")
     analysis = partial(bd.predict_field, idata, component=component, **settings)
-    _, shown = mapped(out, analysis, last_step(layers).drop_vars(extra_dims(layers)))
+    _, shown = mapped(out, analysis, last_period(layers).drop_vars(extra_dims(layers)))
     draw_maps(out, options, bd.plot.map, shown)
 
 
-def histories(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
-    """The check of an occupancy model, and what it makes of each site."""
+def histories(out: Output, idata: xr.DataTree, part: str, options: RunOptions) -> None:
+    """The check of an occupancy model, and what it makes of each site. `part` models visits."""
     shared: dict[str, Any] = {"ci_prob": options.ci_prob, "random_seed": options.random_seed}
     check, sites = bd.check_histories(idata, **shared), bd.conditional_occupancy(idata, **shared)
     out.table(check.drop_vars("p_value").to_dataframe().reset_index())
     out.table(sites.to_dataframe().reset_index(), "-sites")
-    visits = Fit(idata).with_options(component="detection").table
-    found = bd.predict(idata, visits, component="detection", **options.some("random_seed"))
+    visits = Fit(idata).component(part).table
+    found = bd.predict(idata, visits, component=part, **options.some("random_seed"))
     out.note(p_value=check["p_value"].item(), occupied=sites["mean"].mean().item())
     out.note(detection=found["mean"].mean().item())
     out.figure(partial(bd.plot.histories, check))
@@ -41,8 +42,7 @@ def histories(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
 def total(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
     result = out.noted(bd.total, **options.some("ci_prob", "random_seed"))(idata, layers)
     dims = extra_dims(layers)
-    steps = pd.MultiIndex.from_product([step_labels(layers, dim) for dim in dims] or [[""]])
     columns = {name: result[name].transpose(*dims).values.ravel() for name in STATISTICS}
-    out.note(rows=out.table(pd.DataFrame({"at": steps.map(", ".join)} | columns)))
+    out.note(rows=out.table(pd.DataFrame({"at": period_labels(layers)} | columns)))
     if dims:
         out.figure(partial(bd.plot.total, result))

@@ -1,10 +1,7 @@
 """The steps that fit one model, and say what it is and whether it can be trusted."""
 
 import json
-import platform
-from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -13,19 +10,15 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.formula.terms.grouped import Grouped
-from bayesdm.models.specification import FormulaSpecification
 from bayesdm.posterior.fit import Fit
-from bayesdm.posterior.prediction import quantity_name
 from bayesdm.posterior.summary import summarise
-from bayesdm.records.meaning import AREA_COLUMN
 from bayesdm.study import schema
-from bayesdm.study.models import members_of
+from bayesdm.study.description import fit_facts
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 from bayesdm.support.warning import warn
 
 FEWEST_PRESENCES = 10
-_PACKAGES = ("bayesdm", "numpy", "scipy", "numba", "xarray", "rasterio", "scikit-learn")
 # Scalars of a posterior that describe the sampler's state, and nothing about the species.
 _NO_PARAMETERS = ("splits_per_tree", "member")
 
@@ -57,87 +50,14 @@ def fit(
     idata.attrs |= {name: json.dumps(value) for name, value in reading.items()}
     out.fit(idata)
     view = Fit(idata)
-    presences = int(view.y.sum()) if view.family.is_binary else None
-    if presences is not None and presences < FEWEST_PRESENCES:
+    facts = fit_facts(model, view)
+    if facts["presences"] is not None and facts["presences"] < FEWEST_PRESENCES:
         warn(
-            f"There are fewer than {FEWEST_PRESENCES} presences ({presences}), too few to learn a "
-            "niche from. The maps and scores are largely chance."
+            f"There are fewer than {FEWEST_PRESENCES} presences ({facts['presences']}), too few to "
+            "learn a niche from. The maps and scores are largely chance."
         )
-    out.note(**_description(model, view), presences=presences)
-    out.note(
-        incomplete=len(table) - len(model.prepare(table).y),
-        priors=json.loads(idata.attrs.get("priors", "{}")),
-        is_relative=view.is_relative,
-        prevalence=view.trained_prevalence,
-        has_parameters=bool(_parameter_draws(view)) or _divides_variance(view),
-        software=_software(view),
-        range_unit="km" if view.design.crs else "units of the coordinates",
-    )
-    if "stacking" in idata.children:
-        weights = bd.ensemble_weights(idata)
-        out.note(member_weights=weights.to_dict(), stacking=weights.attrs)
-
-
-def _description(model: Any, view: Fit) -> dict[str, Any]:
-    """What was fitted and how, for a model and for each that it is made of."""
-    design, posterior = view.whole_design, view.posterior
-    members = {key[-1]: member for key, member in members_of(model).items()}
-    settings = {
-        name: value
-        for name, value in model.to_dict().items()
-        if name not in ("model", "formula", "members", *members) and value != {}
-    }
-    facts = {
-        "model": type(model).__name__,
-        "settings": settings,
-        "response": design.response,
-        "family": view.family.name,
-        "is_binary": view.family.is_binary,
-        "link": view.link.name,
-        "quantity": quantity_name(view),
-        "predictors": [_predictor(p) for p in design.predictors if p.name in view.predictor_names],
-        "rows": len(view.y),
-        "draw_kind": view.draw_kind,
-        "sampler": getattr(model, "chosen_sampler", None),
-        "chains": posterior.sizes["chain"],
-        "draws": posterior.sizes["draw"],
-        "tune": posterior.attrs.get("tuning_steps"),
-        "thin": posterior.attrs.get("thin"),
-        "members": {
-            name: _description(member, view.with_options(component=name))
-            for name, member in members.items()
-        },
-    }
-    if isinstance(model, FormulaSpecification):
-        facts |= {
-            "formula": str(replace(model.parsed_formula, products=design.products)),
-            "terms": [_term(term) for term in design.terms if not term.is_main],
-            "trials": design.size if design.size != AREA_COLUMN else None,
-            "weights": design.weights,
-        }
-    if "trees" in posterior:
-        facts["trees"] = posterior["trees"].item()
-    return facts
-
-
-def _predictor(predictor: Any) -> dict[str, Any]:
-    own = {name: getattr(predictor, name) for name in ("name", "levels", "low", "high")}
-    return own | predictor.attrs
-
-
-def _term(term: Any) -> dict[str, Any]:
-    facts = {"kind": term.kind, "role": term.role, "text": str(term), "label": term.label}
-    if isinstance(term, Grouped):
-        slope = term.slope and term.slope.name
-        facts |= {"grouping": ":".join(term.columns), "levels": len(term.levels), "slope": slope}
-    return facts
-
-
-def _software(view: Fit) -> list[str]:
-    packages = list(_PACKAGES)
-    if any(part.specification.get("sampler") == "pgbart" for part in view.simple_fits):
-        packages += ["pymc", "pymc-bart"]
-    return [f"Python {platform.python_version()}", *(f"{p} {version(p)}" for p in packages)]
+    out.note(**facts, incomplete=len(table) - len(model.prepare(table).y))
+    out.note(has_parameters=bool(_parameter_draws(view)) or _divides_variance(view))
 
 
 def score(out: Output, idata: xr.DataTree, options: RunOptions) -> None:

@@ -9,7 +9,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,7 @@ from bayesdm.support.files import atomic_path
 from bayesdm.support.warning import warn
 
 REPORT, SPECIES_TABLE, LOG = "report.html", "species.csv", "errors.log"
-FORMAT = 3  # of the marker and the records
+FORMAT = 4  # of the marker and the records
 UNFINISHED = "unfinished"  # in place of a step's key, or of the digest of a file being written
 
 
@@ -156,29 +156,27 @@ class Folder:
         for name, digest in _files_of(record_path).items():
             if not self._is_intact(name, digest) and (kept := self._set_aside(name)):
                 warn(f"{name} was changed after the study wrote it, so it is kept as {kept.name}.")
-        self._remove(record_path)
+        self._remove(record_path, {})
 
     def keep_only(self, stems: Collection[str], species_folders: Collection[str]) -> None:
         """Remove what earlier runs wrote for these species, in steps that they no longer have."""
         current = set(map(self._record_path, stems))
-        for path in set(self._steps.glob("*.json")) - current:
-            if read_json(path).get("species_folder") in species_folders:
-                self._remove(path, current)
+        others = set(self._steps.glob("*.json")) - current
+        outdated = [p for p in others if read_json(p).get("species_folder") in species_folders]
+        if outdated:
+            kept = {name.casefold(): name for path in current for name in _files_of(path)}
+            for path in outdated:
+                self._remove(path, kept)
 
-    def _remove(self, record_path: Path, sparing: Collection[Path] = ()) -> None:
-        """Delete a record, and its files unless one of the records `sparing` has them too."""
-        files = _files_of(record_path)
-        names = set(map(str.casefold, files))
-        twins = [
-            self.root / n for path in sparing for n in _files_of(path) if n.casefold() in names
-        ]
-        for name, digest in files.items():
-            path = self.root / name
+    def _remove(self, record_path: Path, kept: Mapping[str, str]) -> None:
+        """Delete a record, and its files unless they are among `kept`, by lower-case name."""
+        for name, digest in _files_of(record_path).items():
+            path, twin = self.root / name, kept.get(name.casefold())
             if digest == UNFINISHED:  # by a run that was killed
                 for scratch in list(path.parent.glob(f".partial-*/{glob.escape(path.name)}")):
                     shutil.rmtree(scratch.parent, ignore_errors=True)
             is_spared = self._is_input(name) or not self._is_intact(name, digest)
-            if not is_spared and not any(map(path.samefile, twins)):
+            if not is_spared and not (twin and path.samefile(self.root / twin)):
                 path.unlink()
                 with suppress(OSError):
                     os.removedirs(path.parent)  # stops at the root, which holds the marker

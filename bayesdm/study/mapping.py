@@ -11,12 +11,13 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.geo.chunks import dask_chunks
-from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.geometry import cell_area_km2
 from bayesdm.posterior.fit import Fit
 from bayesdm.study.analyses import rows_to_average
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
+from bayesdm.study.periods import last_label, last_period, spread_positions
 from bayesdm.study.projecting import groups_note, share_beyond_by_step, write_prediction
 from bayesdm.study.transfer import sample_of
 from bayesdm.support.warning import warn
@@ -28,29 +29,15 @@ MOST_TIMES = 3
 _CELLS_ACROSS_FOR_A_SCALE = 40
 
 
-def last_step(layers: xr.Dataset) -> xr.Dataset:
-    return layers.isel(dict.fromkeys(extra_dims(layers), -1))
-
-
-def last_steps(before: xr.Dataset, after: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
-    """The two maps that a change is measured between, with the very same coordinates."""
-    start, end = (last_step(side).drop_vars(extra_dims(side)) for side in (before, after))
-    return start, end.assign_coords(x=start["x"], y=start["y"])
-
-
-def last_label(layers: xr.Dataset) -> str:
-    return ", ".join(step_labels(layers, dim)[-1] for dim in extra_dims(layers))
-
-
-def _spread(layers: xr.Dataset) -> xr.Dataset:
+def _few_times(layers: xr.Dataset) -> xr.Dataset:
     """A few times or scenarios, from the first to the last."""
     dim, *others = extra_dims(layers)
-    chosen = np.unique(np.linspace(0, layers.sizes[dim] - 1, MOST_TIMES).round().astype(int))
+    chosen = spread_positions(layers.sizes[dim], MOST_TIMES)
     return layers.isel({dim: chosen} | dict.fromkeys(others, -1))
 
 
 def mapped(
-    out: Output, analysis: Analysis, layers: xr.Dataset, choose: Analysis = last_step
+    out: Output, analysis: Analysis, layers: xr.Dataset, choose: Analysis = last_period
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """Write the whole result. Return it, and the part that `choose` picks for a figure."""
     result = analysis(layers)
@@ -90,7 +77,7 @@ def colour_scale(
     """Note how far a model's maps reach, from a few of their cells, before any is drawn."""
     means, widths = [], []
     for layers in all_layers:
-        sample = sample_of(last_step(layers), _CELLS_ACROSS_FOR_A_SCALE)
+        sample = sample_of(last_period(layers), _CELLS_ACROSS_FOR_A_SCALE)
         with warnings.catch_warnings(action="ignore"):  # the maps give their own
             result = bd.predict(idata, sample, **options.some("ci_prob", "random_seed"))
         means.append(result["mean"].values.ravel())
@@ -126,7 +113,7 @@ def prediction(
     is_series = through_time and bool(extra_dims(layers))
     result = analysis(layers)
     beyond = write_prediction(out.raster, idata, layers, result)
-    shown = _preview(result, analysis, _spread(layers) if is_series else last_step(layers))
+    shown = _preview(result, analysis, _few_times(layers) if is_series else last_period(layers))
     if not is_series and shown["mean"].isnull().all():
         warn("The map is blank. Check that the layers have data in the same cells.")
     draw_maps(out, options, _means_beside_widths, shown, limits=limits)
@@ -149,10 +136,8 @@ def partial_prediction(
     """The map of one component, or with a term left out."""
     shared = options.some("ci_prob", "random_seed")
     result, shown = mapped(out, out.noted(partial(bd.predict, idata), **part, **shared), layers)
-    is_presence = part.get("component") == "presence"
-    quantity = "probability of presence" if is_presence else result.attrs["long_name"]
-    draw_maps(out, options, bd.plot.map, shown.assign_attrs(long_name=quantity))
-    out.note(quantity=quantity)
+    draw_maps(out, options, bd.plot.map, shown)
+    out.note(quantity=result.attrs["long_name"])
 
 
 def range_map(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:

@@ -19,15 +19,11 @@ class Part(NamedTuple):
 
     key: Key
     model: FormulaSpecification
+    is_mapped: bool  # A model of visits needs no layers.
 
     @property
     def formula(self) -> Formula:
         return self.model.parsed_formula
-
-    @property
-    def is_mapped(self) -> bool:
-        """Detection belongs to visits, so its predictors need no layers."""
-        return "detection" not in self.key
 
 
 def members_of(model: bd.Specification) -> dict[Key, bd.Specification]:
@@ -42,11 +38,12 @@ def members_of(model: bd.Specification) -> dict[Key, bd.Specification]:
     return {key: value for key, value in found.items() if isinstance(value, bd.Specification)}
 
 
-def parts_of(model: bd.Specification, key: Key = ()) -> Iterator[Part]:
+def parts_of(model: bd.Specification, key: Key = (), is_mapped: bool = True) -> Iterator[Part]:
     if isinstance(model, FormulaSpecification):
-        yield Part(key, model)
+        yield Part(key, model, is_mapped)
     for own_key, member in members_of(model).items():
-        yield from parts_of(member, (*key, *own_key))
+        is_of_places = own_key[-1] not in model.parts_by_visit
+        yield from parts_of(member, (*key, *own_key), is_mapped and is_of_places)
 
 
 def specifications(study: schema.Study, mistakes: Mistakes) -> dict[str, bd.Specification]:

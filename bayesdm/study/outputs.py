@@ -44,10 +44,10 @@ class Output:
         self.file(f"{suffix}.csv", as_csv(table))
         return table.to_dict("records")
 
-    def raster(self, result: xr.Dataset, aside: "Aside | None" = None) -> None:
+    def raster(self, result: xr.Dataset, aside: "Aside | None" = None, suffix: str = "") -> None:
         from bayesdm.geo.writing import write_maps
 
-        with self._writing(".tif") as path:
+        with self._writing(f"{suffix}.tif") as path:
             write_maps(result, path, self.progressbar, aside)
 
     def fit(self, idata: xr.DataTree) -> None:

@@ -55,8 +55,7 @@ class Plan:
 
     @property
     def responses(self) -> set[str]:
-        """What the models predict. Of a hurdle's two responses, that is the second."""
-        return {[*parts_of(model)][-1].formula.response for model in self.models.values()}
+        return {model.response for model in self.models.values()}
 
     @property
     def main_model(self) -> str:

@@ -1,6 +1,5 @@
 """Projecting a saved fit onto raster files."""
 
-import itertools
 import json
 import warnings
 from collections import Counter
@@ -15,13 +14,14 @@ import xarray as xr
 import bayesdm as bd
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
-from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.raster_files import find_rasters
 from bayesdm.geo.writing import Aside, write_maps
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import first_fit, map_levels
 from bayesdm.posterior.new_data import NewData
+from bayesdm.study.periods import period_labels
 from bayesdm.study.sources import with_fixed, with_legends, with_year
 from bayesdm.study.transfer import Range, sample_of, unit_mismatches
 from bayesdm.support.labels import listing
@@ -99,10 +99,8 @@ def write_prediction(
 def share_beyond_by_step(idata: xr.DataTree, layers: xr.Dataset) -> dict[str, float]:
     """By the label of each year or scenario. Of a large grid, it is from a sample of the cells."""
     flags = _flags(idata, sample_of(layers, _MOST_CELLS_ACROSS))["beyond"]
-    dims = extra_dims(layers)
-    shares = flags.mean(["y", "x"]).transpose(*dims)
-    labels = itertools.product(*(step_labels(layers, dim) for dim in dims))
-    found = dict(zip(map(", ".join, labels), shares.values.ravel().tolist(), strict=True))
+    shares = flags.mean(["y", "x"]).transpose(*extra_dims(layers))
+    found = dict(zip(period_labels(layers), shares.values.ravel().tolist(), strict=True))
     if empty := [label for label, share in found.items() if np.isnan(share)]:
         warn(f"The map is blank for {listing(empty)}. Check that each layer has data there.")
     return {label: share for label, share in found.items() if label not in empty}

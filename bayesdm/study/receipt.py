@@ -5,6 +5,8 @@ receipt, and the next run compares the cells and rows themselves.
 """
 
 import glob
+import math
+import time
 import tomllib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -35,19 +37,26 @@ def default_folder(name: str) -> Path:
     return Path("results", file_names([name])[name])
 
 
-def inputs_digest(study: Path, opened: Collection[Path], patterns: Collection[str]) -> str | None:
-    """Of a study file and all that it reads; None if that cannot be had quickly and surely."""
+def inputs_digest(
+    study: Path, opened: Collection[Path], patterns: Collection[str], read_from: float = math.inf
+) -> str | None:
+    """Of a study file and all that it reads; None if that cannot be had quickly and surely.
+
+    A file that was saved after the time `read_from` may no longer be what the run has read.
+    """
     matches = [sorted(glob.glob(pattern, recursive=True)) for pattern in sorted(patterns)]
     is_known = all(path.suffix.lower() in _SELF_CONTAINED for path in opened if path.is_file())
     if not (is_known and all(matches)):
         return None
-    files, size = {study.resolve()}, 0
+    files, size = {study.absolute()}, 0
     for file in _with_companions(opened):
         size += 0 if file in files else file.stat().st_size
         files.add(file)
         if size > _MOST_BYTES:
             return None
     digests = {str(file): fingerprints.of_file(file) for file in sorted(files)}
+    if any(read_from <= file.stat().st_mtime <= time.time() for file in files):
+        return None
     return fingerprints.of_settings(version("bayesdm"), FORMAT, matches, digests)
 
 

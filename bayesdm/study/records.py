@@ -71,8 +71,9 @@ def occurrences(rows: pd.DataFrame, section: schema.Records) -> pd.DataFrame:
 def _check_columns(rows: pd.DataFrame, section: schema.Rows, key: str, mistakes: Mistakes) -> None:
     naming = section.given(*_COLUMN_KEYS)
     for setting, value in naming.items():
-        names = value if isinstance(value, list) else [value] * isinstance(value, str)
-        mistakes.require((key, setting), names, list(rows), "column")
+        if not isinstance(value, bool):
+            names = value if isinstance(value, list) else [value]
+            mistakes.require((key, setting), names, list(rows), "column")
     if section.crs is not None:
         with mistakes.at(key, "crs"):
             parse_crs(section.crs)

@@ -9,10 +9,11 @@ from typing import Any
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.study.mapping import draw_maps, last_label, last_steps, mapped
+from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
+from bayesdm.study.periods import comparable, last_label
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.steps import Outcome, Steps
 
@@ -49,7 +50,9 @@ def map_richness(
     needs = [fitted, options.ci_prob, options.threshold, digests.layers]
     # Probabilities are summed as they are, but suitabilities must first be cut into ranges.
     is_relative = any(one.facts["is_relative"] for one in records.values() if one)
-    settings = options.some("ci_prob", "random_seed", *["threshold"] if is_relative else [])
+    settings = options.some("ci_prob", "random_seed")
+    if is_relative:
+        settings["threshold"] = options.threshold
     fits = _SavedFits(files)
     work = partial(
         _richness,
@@ -57,7 +60,6 @@ def map_richness(
         layers=plan.mapped,
         options=options,
     )
-    steps.outcome.data = {"species": list(fitted)}
     steps.run(("richness",), "richness", needs, work)
     for name, file in file_names(plan.projections).items():
         if plan.shares_cells(name):
@@ -82,8 +84,9 @@ def _change(
     after: xr.Dataset,
     options: RunOptions,
 ) -> None:
-    start, end = last_steps(before, after)
-    result, shown = mapped(out, lambda new: analysis(start.sel(x=new["x"], y=new["y"]), new), end)
+    start, end = comparable(before, after)
+    change = out.noted(analysis)
+    result, shown = mapped(out, lambda new: change(start.sel(x=new["x"], y=new["y"]), new), end)
     _describe(out, result, shown, options)
     out.note(at=last_label(after))
 

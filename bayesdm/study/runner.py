@@ -2,10 +2,11 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -47,16 +48,20 @@ def run_study(
 ) -> Result:
     """Do whatever is not finished of a study, and write its report."""
     notes: list[str] = []
+    started = time.time()
     with collected_warnings(notes):
         plan, rows = plan_study(path)
     out, sources = out or default_folder(plan.name), plan.sources
     folder = Folder(out.absolute(), sources.opened)
-    inputs = inputs_digest(path, sources.opened, sources.patterns)
+    inputs = inputs_digest(path, sources.opened, sources.patterns, started)
     with folder.claimed(plan.name, plan.path, overwrite):
         for summary in [REPORT] if "" in rows else [REPORT, SPECIES_TABLE]:
             folder.require_free(summary)
         with collected_warnings(notes):
-            task = _Task.of(plan, folder, cores, progressbar, say or _say_nothing)
+            digests = plan.digests()
+        shared = plan.study.ci_prob, plan.study.threshold, plan.study.random_seed
+        options = RunOptions(*shared, cores, progressbar, plan.outlines)
+        task = _Task(plan, folder, options, digests, say or _say_nothing)
         outcomes = task.run_all([_Species(n, plan.folders[n], own) for n, own in rows.items()])
         together = task.join(outcomes)
         every = [*outcomes, together]
@@ -83,19 +88,6 @@ class _Task:
     options: RunOptions
     digests: Digests
     say: Callable[[str], None]
-
-    @classmethod
-    def of(
-        cls,
-        plan: Plan,
-        folder: Folder,
-        cores: int | None,
-        progressbar: bool,
-        say: Callable[[str], None],
-    ) -> Self:
-        study = plan.study
-        shared = study.ci_prob, study.threshold, study.random_seed, cores, progressbar
-        return cls(plan, folder, RunOptions(*shared, plan.outlines), plan.digests(), say)
 
     def run_all(self, species: list[_Species]) -> list[Outcome]:
         if len(species) == 1 or not dask_client():

@@ -44,6 +44,16 @@ LAYERS = _examples(
     "hubbard_brook_layers",
 ) | {"virtual_future": lambda: bd.datasets.virtual_landscape(years=VIRTUAL_YEARS)}
 POLYGONS = _examples("virtual_regions", "us_states")
+# What the methods of a report say of the example records, and the paper that they cite.
+PROVENANCE = {
+    f"{DATASET}virtual_occurrences": ("They are simulated from a known niche", ""),
+    f"{DATASET}joshua_tree_flowering": ("They are records of flowering", "Yoder et al. 2024"),
+    f"{DATASET}joshua_tree_occurrences": (
+        "They were compiled by Jeremy B. Yoder from doi:10.5061/dryad.6s67t, iNaturalist and "
+        "field notes",
+        "",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -52,12 +62,13 @@ class Sources:
 
     folder: Path
     labels: Collection[str] = ()
-    opened: set[Path] = field(default_factory=set)  # which no result may replace
+    # Files and folders, both as named and where their links lead. No result may replace them.
+    opened: set[Path] = field(default_factory=set)
     patterns: set[str] = field(default_factory=set)  # globs, which a new file may come to match
 
     def path(self, text: str) -> Path:
         path = self.folder / os.path.expanduser(text)
-        self.opened.add(path.resolve())
+        self.opened.update([path, path.resolve()])
         return path
 
     def rows(self, source: str, section: schema.Rows) -> pd.DataFrame:
@@ -99,7 +110,8 @@ class Sources:
             # The study's own folder is no pattern, even if its name has brackets.
             pattern = os.path.join(glob.escape(str(self.folder)), os.path.expanduser(text))
             self.patterns.add(pattern)
-        self.opened.update(Path(file).resolve() for file in find_rasters(pattern))
+        for file in map(Path, find_rasters(pattern)):
+            self.opened.update([file, file.resolve()])
         return pattern
 
 

@@ -9,12 +9,14 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
+from bayesdm.families import family_named
 from bayesdm.study import analyses, changes, components, fingerprints, fitting, mapping
 from bayesdm.study.calls import Calls
 from bayesdm.study.folder import Record
 from bayesdm.study.mapping import Limits
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
+from bayesdm.study.periods import period_labels
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.sources import legends
 from bayesdm.study.steps import Place, Steps, collected_warnings
@@ -80,7 +82,7 @@ class SpeciesStudy:
         if main := fits.get(plan.main_model):
             self._describe_table(main, table, digest)
             self._interpret(main)
-            self._detection(main)
+            self._interpret_parts(main)
             for name in plan.projections:
                 self._project(main, name, limits[main.name])
         if fits and plan.study.validation:
@@ -130,7 +132,7 @@ class SpeciesStudy:
         fitted.run(("scores",), self._summaries, fitting.score, options)
         if facts["draw_kind"] != "point":
             fitted.run(("diagnostics",), [], fitting.diagnose)
-        if facts["model"] == "CART":
+        if fitted.model.is_one_tree:
             fitted.run(("tree",), [], fitting.tree)
         elif facts["has_parameters"]:
             fitted.run(("parameters",), options.ci_prob, fitting.parameters, options)
@@ -200,9 +202,9 @@ class SpeciesStudy:
 
     def _map_parts(self, main: _Fitted, layers: xr.Dataset) -> None:
         """What lies within the main map: a hurdle's two parts, any field, and the total."""
-        options, is_hurdle = self.options, main.facts["model"] == "Hurdle"
+        options, is_product = self.options, main.model.is_product
         needs = [options.ci_prob, self.digests.layers]
-        for name in main.facts["members"] if is_hurdle else ():
+        for name in main.facts["members"] if is_product else ():
             part = {"component": name}
             arguments = mapping.partial_prediction, layers, options, part
             main.run(("component", name), needs, *arguments, file=f"map-{name}")
@@ -210,7 +212,8 @@ class SpeciesStudy:
         fields = [
             name
             for name, facts in parts.items()
-            if name != "detection" and any(t["role"] == "field" for t in facts.get("terms", ()))
+            if name not in main.model.parts_by_visit
+            and any(term["role"] == "field" for term in facts.get("terms", ()))
         ]
         for name in fields:
             file = f"field-{file_names(parts)[name]}" if name else "field"
@@ -220,17 +223,20 @@ class SpeciesStudy:
             arguments = mapping.partial_prediction, layers, options, {"include_field": False}
             main.run(("without field",), needs, *arguments, file="map-without-field")
         wanted = self.plan.study.interpretation.total
-        if is_hurdle if wanted is None else wanted:
+        if is_product if wanted is None else wanted:
             main.run(("total",), needs, components.total, layers, options)
 
-    def _detection(self, main: _Fitted) -> None:
-        if main.facts["model"] != "Occupancy":
-            return
-        options = self.options
-        main.run(("histories",), options.ci_prob, components.histories, options)
-        names = [one["name"] for one in main.facts["members"]["detection"]["predictors"]]
-        if names and self.plan.study.interpretation.curves:
-            main.run(("detection",), options.ci_prob, analyses.curves, names, options, "detection")
+    def _interpret_parts(self, main: _Fitted) -> None:
+        """The curves of a hurdle's two parts; or those of detection, and its check."""
+        model, options = main.model, self.options
+        for name in model.parts_by_visit:
+            main.run(("histories",), options.ci_prob, components.histories, name, options)
+        for name in main.facts["members"] if model.is_product else model.parts_by_visit:
+            predictors = [one["name"] for one in main.facts["members"][name]["predictors"]]
+            if predictors and self.plan.study.interpretation.curves:
+                arguments = analyses.curves, predictors, options, name
+                file = f"curves-{name}" if model.is_product else name
+                main.run(("curves", name), options.ci_prob, *arguments, file=file)
 
     def _project(self, main: _Fitted, name: str, limits: Limits) -> None:
         plan, options, layers = self.plan, self.options, self.plan.projections[name]
@@ -245,15 +251,19 @@ class SpeciesStudy:
         if plan.study.interpretation.novelty and main.predictors:
             run("novelty", [], mapping.novelty, layers, options)
         if (present := self.steps.outcome.get(main.name, "range")) and plan.shares_cells(name):
-            compared = plan.mapped, layers, present.facts["threshold"]
-            run("range change", self.digests.layers, changes.range_change, *compared, options)
+            projected = self.steps.outcome.get(main.name, "projection", name, "map")
+            not_blank = projected.facts.get("beyond_by_step", ()) if projected else ()
+            earlier = [label for label in period_labels(layers)[:-1] if label in not_blank]
+            compared = plan.mapped, layers, earlier, present.facts["threshold"]
+            needs = [self.digests.layers, earlier]
+            run("range change", needs, changes.range_change, *compared, options)
         if life := plan.study.projections[name].shelf_life:
             run("shelf life", life.given(), changes.shelf_life, layers, life, options)
 
     def _compare(self, fits: dict[str, _Fitted], table: pd.DataFrame, digest: str) -> None:
         section: Any = self.plan.study.validation
         models = {name: fitted.model for name, fitted in fits.items()}
-        families = {fitted.facts["family"] for fitted in fits.values()}
+        families = [family_named(one.facts["family"]) for one in fits.values()]
         settings = {name: model.to_dict() for name, model in models.items()}
         self.steps.run(
             ("comparison",),

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.grid import Grid
+from bayesdm.study.periods import each_period, last_period
 from bayesdm.support.labels import layer_levels
 
 ALMOST_WHOLLY = 0.9
@@ -52,22 +52,14 @@ def unit_mismatches(
             continue
         before = None
         if training is not None and Grid.of(training).has_cells_of(Grid.of(layers)):
-            last = training[name].isel(dict.fromkeys(extra_dims(training[name]), -1))
-            before = sample_of(last).values
-        for when, values in _steps(sample_of(layers[name])):
+            before = sample_of(last_period(training[name])).values
+        # Each year or scenario apart, as one file of several may come from another source.
+        for label, layer in each_period(sample_of(layers[name])).items():
+            values, when = layer.values, f" for {label}" if label else ""
             if how := _wholly_outside(values, known) or _rescaled(values, before):
                 own = f"Layer {name!r}{when} runs from {range_of(values)}"
                 yield name, f"{own}, and in training from {known}: {how}. Is it in other units?"
                 break
-
-
-def _steps(layer: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
-    """Each year or scenario apart, as one file of several may come from another source."""
-    dims = extra_dims(layer)
-    layer = layer.transpose(*dims, ...)
-    for position in np.ndindex(layer.shape[:-2]):
-        labels = [step_labels(layer, dim)[i] for dim, i in zip(dims, position, strict=True)]
-        yield (f" for {', '.join(labels)}" if labels else ""), layer.values[position]
 
 
 def _wholly_outside(values: np.ndarray, known: Range) -> str:

@@ -49,6 +49,10 @@ def test_a_hurdle_gives_its_parts_its_field_and_its_index(project):
         band(project, "cod/map-presence.tif").max() <= 1 < band(project, "cod/map-amount.tif").min()
     )
     assert "The spatial field is held fixed" in project.prose
+    assert f"of which {(table['kg'] > 0).sum()} are above zero" in project.opening
+    assert "the mean probability of presence" in project.prose
+    assert "the expected kg where present" in project.prose
+    assert f"bio1 {table['bio1'].min():#.3g} to {table['bio1'].max():#.3g}" in project.prose
     assert "The total of kg times area" in project.opening
 
     command = "predict", project.out / "cod/fit.nc", project.folder / "layers", "--no-field"
@@ -77,6 +81,7 @@ def test_the_birds_of_a_wide_table_get_occupancy_richness_and_a_sortable_table(
     assert [float(one.mean()) for one in maps] == pytest.approx(list(occupied.mean()), abs=0.12)
     np.testing.assert_allclose(band(project, "richness.tif"), sum(maps), atol=0.02)
     assert "360 visits to 120 sites" in project.prose
+    assert "their scores mislead: every species." in project.opening
     assert "Mean probability of occupancy" in project.prose
 
     browser.goto((project.out / "report.html").as_uri())

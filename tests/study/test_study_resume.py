@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesdm as bd
-from bayesdm.study import mapping
+from bayesdm.study import mapping, runner
 from bayesdm.study.folder import Folder
 from bayesdm.study.names import file_names
 from bayesdm.study.outputs import inert
+from bayesdm.study.planning import plan_study
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -78,6 +79,29 @@ def test_a_new_layer_or_a_change_behind_a_virtual_raster_is_not_missed(project):
     project.write(project.DATA.replace("layers/*.tif", "heat.vrt"), model, project.MAP_ONLY)
     project.run()
     bd.write_raster(project.layers[["bio1"]] + 1, real)
+    assert redone(project.run()) == everything
+
+
+def test_a_link_that_leads_to_another_file_is_not_missed(project):
+    project.records[5:].to_csv(project.folder / "newer.csv", index=False)
+    (link := project.folder / "current.csv").symlink_to("records.csv")
+    project.write(project.DATA.replace("records", "current"), project.FOREST, project.MAP_ONLY)
+    everything = redone(project.run())
+    link.unlink()
+    link.symlink_to("newer.csv")
+    assert redone(project.run()) == everything
+
+
+def test_a_file_that_is_saved_while_the_run_starts_is_not_missed(project, monkeypatch):
+    def plan_then_edit(path):
+        planned = plan_study(path)
+        project.records[5:].to_csv(project.folder / "records.csv", index=False)
+        return planned
+
+    project.write(project.DATA, project.FOREST, project.MAP_ONLY)
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "plan_study", plan_then_edit)
+        everything = redone(project.run())
     assert redone(project.run()) == everything
 
 

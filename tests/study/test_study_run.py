@@ -68,6 +68,10 @@ def assert_same_maps(path, expected):
         np.testing.assert_allclose(written[name], expected[name], atol=1e-6)
 
 
+def band_sum(path, name):
+    return float(bd.open_layers(path)[name].sum())
+
+
 def test_the_runner_gives_what_the_library_gives(study):
     design = bd.Background(ratio=2, buffer_km=400)
     table = bd.training_table(study.records, study.layers, background=design, random_seed=3)
@@ -158,7 +162,7 @@ def test_the_methods_say_what_was_done(study):
         "The random seed was 3",
         "80% interval",
         "bio12 (Rain; mm)",
-        "with normal noise on bio1, of sd 0.2 °C",
+        "with normal noise on annual mean temperature, of sd 0.2 °C",
         "counted from 2020",
         "wider than 50% of the response's range, or a predictor is beyond its training range.",
         f"bart {r_hat.median():.2f} {r_hat.max():.2f}",
@@ -369,7 +373,7 @@ def test_odd_column_names_and_three_classes(project):
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_a_change_of_range_says_which_step_it_is_for(project):
+def test_a_change_of_range_is_measured_for_every_step(project):
     bd.write_raster(project.layers["bio1"] + 3, project.folder / "hot" / "bio1.tif")
     bd.write_raster(project.layers.isel(x=slice(20)), project.folder / "part.tif")
     project.write(
@@ -389,7 +393,12 @@ def test_a_change_of_range_says_which_step_it_is_for(project):
     areas = pd.read_csv(project.out / "forest/projections/future/range-change.csv")
     assert set(areas["after_at"]) == {"hot"}
     assert "In this projection for hot" in project.prose
-    assert "These areas are for hot alone" in project.prose
+    steps = pd.read_csv(project.out / "forest/projections/future/range-change-steps.csv")
+    km2 = steps.set_index(["after_at", "change"])["mean_km2"]
+    assert km2["mild", "lost"] == km2["mild", "gained"] == 0 < km2["hot", "lost"]
+    assert list(km2["hot"]) == list(areas["mean_km2"])
+    assert band_sum(project.out / "forest/projections/future/range-change-mild.tif", "lost") == 0
+    assert "The net change is +0% for mild" in project.opening
     assert project.prose.count("The change of range was not measured") == 1
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from bayesdm.plot.names import SCORE_NAMES
 from bayesdm.study.report.findings import beyond_the_range, worst_step
 from bayesdm.study.report.results import Facts, Results, Statement
-from bayesdm.study.report.wording import SCORES, number, quote, sentence, series
+from bayesdm.study.report.wording import number, quote, sentence, series, some
 
 POOR_AUC = 0.7
 HIGH_VIF = 10  # Dormann et al. 2013
@@ -16,8 +17,17 @@ _ABOUT_CHAINS = "bayesdm.diagnose has the details."
 
 
 def doubts(results: Results) -> list[Statement]:
-    kinds = (_skill, _convergence, _residuals, _collinearity, _extrapolation, _sampling, _warnings)
-    return [statement for kind in kinds for statement in kind(results)]
+    return [statement for kind in _KINDS.values() for statement in kind(results)]
+
+
+def shared_doubts(species: list[Results]) -> list[str]:
+    """Each kind of doubt in a study of many species, with those that it concerns."""
+    lines = []
+    for heading, kind in _KINDS.items():
+        if names := [results.outcome.species for results in species if any(kind(results))]:
+            which = "every species" if len(names) == len(species) else some(names)
+            lines.append(f"{heading}: {which}.")
+    return lines
 
 
 def _skill(results: Results) -> Iterator[Statement]:
@@ -26,7 +36,7 @@ def _skill(results: Results) -> Iterator[Statement]:
         return
     if scores is None:
         yield Statement(
-            "No model was scored on held-out data, so nothing shows how well it predicts. A "
+            f"{main} was not scored on held-out data, so nothing shows how well it predicts. A "
             "[validation] table in the study file does that.",
             "comparison",
         )
@@ -55,6 +65,9 @@ def _convergence(results: Results) -> Iterator[Statement]:
         record = results.outcome.get(name, "diagnostics")
         if record and record.facts["run_longer"]:
             yield Statement(f"{quote(name)}: {record.facts['verdict']}", "diagnostics")
+
+
+def _detection(results: Results) -> Iterator[Statement]:
     histories = results.facts("histories")
     if histories.get("p_value", 1) < SIGNIFICANT:
         yield Statement(
@@ -73,9 +86,12 @@ def has_alike_residuals(scores: Facts) -> bool:
 def _residuals(results: Results) -> Iterator[Statement]:
     if has_alike_residuals(scores := results.facts("scores")):
         remedy = "" if results.has_term("field") else " A field() in BART or GLM would model it."
+        if remedy and results.has_uncorrected_bias:
+            remedy += " Correct for where people looked first, or the field will map that."
         yield Statement(
-            f"Nearby residuals are alike ({SCORES['morans_i']} {number(scores['morans_i'], 2)}). "
-            f"The model misses a spatial pattern, so its intervals are likely too narrow.{remedy}",
+            f"Nearby residuals are alike ({SCORE_NAMES['morans_i']} "
+            f"{number(scores['morans_i'], 2)}). The model misses a spatial pattern, so its "
+            f"intervals are likely too narrow.{remedy}",
             "diagnostics",
         )
 
@@ -86,12 +102,10 @@ def _collinearity(results: Results) -> Iterator[Statement]:
     if not (high := [row for row in rows if row["vif"] > HIGH_VIF]):
         return
     names = [results.named(row["predictor"]) for row in high]
-    named = (
-        series(names)
-        if len(names) <= _MOST_NAMED
-        else f"{len(names)} of the {len(rows)} predictors"
-    )
-    named = sentence(named)
+    named = sentence(series(names))
+    if len(high) > _MOST_NAMED:
+        share = "All" if len(high) == len(rows) else f"{len(high)} of the"
+        named = f"{share} {len(rows)} predictors"
     how = f"collinear (variance inflation up to {number(high[0]['vif'])})"
     if high[0]["vif"] == float("inf"):
         how = "collinear, some perfectly: they are sums or differences of others"
@@ -116,11 +130,7 @@ def _extrapolation(results: Results) -> Iterator[Statement]:
 
 
 def _sampling(results: Results) -> Iterator[Statement]:
-    background = results.outcome.data.get("background")
-    if background is None or not results.fit:
-        return
-    is_corrected = background.keys() & {"target_group", "bias"} or results.has_term("bias")
-    if not (is_corrected or results.plan.background_rows is not None):
+    if results.fit and results.has_uncorrected_bias:
         yield Statement(
             "The records are presences alone, and nothing corrects for where people looked. Unless "
             "they looked everywhere alike, the maps mix the niche with that effort. A target "
@@ -133,3 +143,15 @@ def _warnings(results: Results) -> Iterator[Statement]:
     for message in results.outcome.all_warnings():
         if not message.endswith(_ABOUT_CHAINS):
             yield Statement(message, "")
+
+
+_KINDS = {
+    "The predictions are untested or poor, or their scores mislead": _skill,
+    "The chains are too short": _convergence,
+    "Detection is misjudged": _detection,
+    "Nearby residuals are alike": _residuals,
+    "Predictors are collinear": _collinearity,
+    "A map extrapolates": _extrapolation,
+    "Nothing corrects for where people looked": _sampling,
+    "A step gave a warning": _warnings,
+}

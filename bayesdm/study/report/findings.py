@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bayesdm.study.periods import spread_positions
 from bayesdm.study.report.results import Facts, Results, Statement
 from bayesdm.study.report.wording import (
     count,
@@ -13,13 +14,13 @@ from bayesdm.study.report.wording import (
     whole_percent,
 )
 
-_MOST_PREDICTORS, _MOST_CURVES = 5, 3
+_MOST_PREDICTORS, _MOST_CURVES, _MOST_STEPS = 5, 3, 5
 
 
 def findings(results: Results) -> list[Statement]:
     if not results.fit:
         return []
-    kinds = (_data, _best_model, _range, _predictors, _structure, _total, _projections)
+    kinds = (_data, _best_model, _range, _predictors, _curves, _structure, _total, _projections)
     return [statement for kind in kinds for statement in kind(results)]
 
 
@@ -32,12 +33,14 @@ def _data(results: Results) -> Iterator[Statement]:
             f"{count(results.records)} presences, against "
             f"{count(results.background_points)} background points{survey}"
         )
-    elif fit["model"] == "Occupancy":
+    elif fit["rows_are_sites"]:
         rows = f"{count(results.records)} visits to {count(fit['rows'])} sites"
         rows += f", at {count(fit['presences'])} of which the species was found"
     elif fit["presences"] is not None:
         rows = f"{count(fit['presences'])} presences and "
         rows += f"{count(fit['rows'] - fit['presences'])} absences"
+    elif fit["above_zero"] is not None:
+        rows += f", of which {count(fit['above_zero'])} are above zero"
     text = f"The study rests on {rows}."
     if len(results.plan.models) > 1:
         why = "as the study file asks" if results.plan.study.main_model else "the first in the file"
@@ -49,7 +52,7 @@ def _best_model(results: Results) -> Iterator[Statement]:
     if not results.held_out:
         return
     best, *others = results.held_out.values()
-    score = f"{best['name']} {results.score(best['score'])} ± {results.score(best['se'])}"
+    score = f"{best['name']} {results.score(best['score'], best['se'])}"
     if not others:
         yield Statement(f"On held-out data, {quote(best['model'])} has {score}.", "comparison")
         return
@@ -75,25 +78,25 @@ def _predictors(results: Results) -> Iterator[Statement]:
     rows = results.facts("importance").get("rows")
     if not rows:
         return
-    clear = [row["predictor"] for row in rows if row["lower"] > 0]
-    if not clear:
+    if not (leading := results.leading_predictors[:_MOST_PREDICTORS]):
         yield Statement("No predictor clearly improves the predictions by itself.", "importance")
         return
-    leading, rest = clear[:_MOST_PREDICTORS], len(clear) - _MOST_PREDICTORS
+    unclear = [row["predictor"] for row in rows if not row["lower"] > 0]
     text = f"The predictions depend most on {series(map(results.named, leading))}"
-    text += f", and less on {rest} more." if rest > 0 else "."
-    if unclear := [
-        results.named(row["predictor"]) for row in rows if row["predictor"] not in clear
-    ]:
-        named = series(unclear) if len(unclear) <= _MOST_PREDICTORS else f"the other {len(unclear)}"
-        text += f" There is no clear gain from {named}."
-    yield Statement(text, "importance")
+    if rest := len(rows) - len({*leading, *unclear}):
+        text += f", and less on {rest} more"
+    if unsure := [results.named(name) for name in leading if name in unclear]:
+        text += f", though the gain from {series(unsure)} may be chance"
+    if idle := [results.named(name) for name in unclear if name not in leading]:
+        named = series(idle) if len(idle) <= _MOST_PREDICTORS else f"the other {len(idle)}"
+        text += f". There is no clear gain from {named}"
+    yield Statement(f"{text}.", "importance")
+
+
+def _curves(results: Results) -> Iterator[Statement]:
     highest = results.facts("curves").get("highest", {})
-    if best := [
-        _favoured(results, name, highest[name])
-        for name in leading[:_MOST_CURVES]
-        if highest.get(name)
-    ]:
+    names = [name for name in results.leading_predictors or highest if highest.get(name)]
+    if best := [_favoured(results, name, highest[name]) for name in names[:_MOST_CURVES]]:
         quantity = results.fit["quantity"]
         yield Statement(f"The {quantity} is highest where {series(best)}.", "curves")
 
@@ -154,7 +157,8 @@ def _total(results: Results) -> Iterator[Statement]:
 
 def _projections(results: Results) -> Iterator[Statement]:
     for name in results.projected:
-        said = [_change_of_range(results, name), beyond_the_range(results, name)]
+        kinds = (_change_of_range, _earlier_changes, beyond_the_range)
+        said = [kind(results, name) for kind in kinds]
         if text := " ".join(filter(None, said)):
             yield Statement(
                 f"In the projection {quote(name)}, {text[0].lower()}{text[1:]}", "projections"
@@ -178,6 +182,17 @@ def _change_of_range(results: Results, projection: str) -> str:
         return f"{text}."
     bounds = f"{results.interval} {whole_percent(low, '+')} to {whole_percent(high, '+')}"
     return f"{text} ({bounds})" + (", so its direction is uncertain." if low < 0 < high else ".")
+
+
+def _earlier_changes(results: Results, projection: str) -> str:
+    steps = list(results.range_changes(projection).items())[:-1]
+    shown = (steps[position] for position in spread_positions(len(steps), _MOST_STEPS))
+    changes = [
+        f"{whole_percent(areas['net']['mean_km2'] / before, '+')} for {when}"
+        for when, areas in shown
+        if (before := areas["before"]["mean_km2"])
+    ]
+    return f"The net change is {series(changes)}." if changes else ""
 
 
 def beyond_the_range(results: Results, projection: str | None = None) -> str:
@@ -204,20 +219,26 @@ def worst_step(map_facts: Facts) -> tuple[str, float]:
 
 
 def _shelf_life(name: str, life: Facts) -> str:
-    causes = life["causes"]
+    causes, scenario = life["causes"], f" for {life['at']}" if life["at"] else ""
     lasting = whole_percent(causes.get("not reached", 0))
-    text = f"The forecast {quote(name)} stays useful to {life['last']:g} in {lasting} of cells."
-    if life["horizon"] is None:
-        return text
+    text = f"The forecast {quote(name)}{scenario} stays useful to {life['last']:g}"
+    text += f" in {lasting} of cells"
+    if life["at_once"]:
+        text += f". In {percent(life['at_once'])} it is of no use even for {life['first']:g}"
+    if life["horizon"] is not None:
+        text += f". In half of the others it ends by {life['horizon']:g}"
+    if not (causes.get("width") or causes.get("range")):
+        return f"{text}."
     is_width = causes.get("width", 0) >= causes.get("range", 0)
-    cause = "its interval grows too wide" if is_width else "a predictor leaves the training range"
-    return f"{text} In half of the others it ends by {life['horizon']:g}, most often as {cause}."
+    cause = "too wide an interval" if is_width else "a predictor beyond its training range"
+    return f"{text}. The usual cause is {cause}."
 
 
 def shelf_life_rule(life: Facts) -> str:
     of_what = "an observation" if life["interval"] == "observation" else "the expected response"
-    limits = f"the interval of {of_what} is wider than {percent(life['threshold'])} of the "
-    limits += "response's range"
+    scale = f"a range of {life['response_scale']:g}" if life["response_scale"] else ""
+    limits = f"the interval of {of_what} is wider than {percent(life['threshold'])} of "
+    limits += scale or "the response's range"
     if life["within_range"]:
         limits += ", or a predictor is beyond its training range"
     run = f", for {life['min_run']} steps running or to the last" if life["min_run"] > 1 else ""

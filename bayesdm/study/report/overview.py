@@ -9,7 +9,7 @@ from bayesdm.study.report.results import Results
 def overview_row(results: Results) -> dict[str, Any]:
     """What the main model says of one species. Whatever is not known is None."""
     outcome, scores = results.outcome, results.held_out.get(results.main, {})
-    important = [row for row in results.facts("importance").get("rows", ()) if row["lower"] > 0]
+    leading, totals = results.leading_predictors, results.facts("total").get("rows")
     row = {
         "species": outcome.species,
         "folder": outcome.folder.rstrip("/"),
@@ -19,8 +19,11 @@ def overview_row(results: Results) -> dict[str, Any]:
         "held_out": scores.get("score"),
         "se": scores.get("se"),
         "best_model": next(iter(results.held_out)) if len(results.held_out) > 1 else None,
-        "leading_predictor": results.label(important[0]["predictor"]) if important else None,
+        "leading_predictor": results.label(leading[0]) if leading else None,
         "range_km2": results.facts("range").get("km2"),
+        "occupied": results.facts("histories").get("occupied"),
+        "detection": results.facts("histories").get("detection"),
+        "total": totals[-1]["mean"] if totals else None,
     }
     for name in results.plan.projections:
         areas = results.range_change(name)

@@ -15,16 +15,19 @@ import xarray as xr
 
 from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.grid import Grid
+from bayesdm.plot.names import mean_name
 from bayesdm.study.failures import told_once
 from bayesdm.study.folder import LOG, REPORT, SPECIES_TABLE, Folder
 from bayesdm.study.outputs import as_csv, write_summary
 from bayesdm.study.plan import Plan
 from bayesdm.study.report import wording
-from bayesdm.study.report.doubts import doubts, has_alike_residuals
+from bayesdm.study.report.doubts import doubts, has_alike_residuals, shared_doubts
 from bayesdm.study.report.findings import beyond_the_range, findings, shelf_life_rule
 from bayesdm.study.report.overview import overview_row
 from bayesdm.study.report.results import Results
+from bayesdm.study.sources import PROVENANCE
 from bayesdm.study.steps import Outcome
+from bayesdm.validate.scoring import LOWER_IS_BETTER
 
 
 def write_report(
@@ -62,10 +65,12 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(loader=loader, autoescape=True)
     environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction))
     environment.globals |= {
-        "SCORES": wording.SCORES,
-        "MODELS": wording.MODELS,
+        "LOWER_IS_BETTER": LOWER_IS_BETTER,
+        "PROVENANCE": PROVENANCE,
+        "mean_name": mean_name,
         "findings": findings,
         "doubts": doubts,
+        "shared_doubts": shared_doubts,
         "beyond_the_range": beyond_the_range,
         "shelf_life_rule": shelf_life_rule,
         "has_alike_residuals": has_alike_residuals,

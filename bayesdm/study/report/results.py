@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from bayesdm.plot.names import SCORE_NAMES
 from bayesdm.study.folder import Record
 from bayesdm.study.plan import Plan
 from bayesdm.study.report import wording
@@ -61,7 +62,7 @@ class Results:
         data, fit = self.outcome.data, self.fit or next(iter(self.fits.values()), {})
         if points := data.get("background", {}).get("points"):
             return points
-        has_own = "background" in data or fit.get("family") == "point_process"
+        has_own = "background" in data or fit.get("is_intensity")
         return fit["rows"] - fit["presences"] if has_own and fit.get("is_binary") else 0
 
     @property
@@ -85,9 +86,28 @@ class Results:
 
     @cached_property
     def predictors(self) -> dict[str, Facts]:
-        """Those of all the models, by name."""
-        parts = (part for fit in self.fits.values() for part in _with_members(fit))
-        return {one["name"]: one for part in parts for one in part["predictors"]}
+        """Those of all the models, by name. A part may have seen less of one than the whole."""
+        found: dict[str, Facts] = {}
+        for fit in filter(None, [self.fit, *self.fits.values()]):
+            for part in _with_members(fit):
+                for predictor in part["predictors"]:
+                    found.setdefault(predictor["name"], predictor)
+        return found
+
+    @property
+    def leading_predictors(self) -> list[str]:
+        """In order of importance, down to the last whose interval is clear of zero."""
+        rows = self.facts("importance").get("rows", [])
+        clear = [rank for rank, row in enumerate(rows, 1) if row["lower"] > 0]
+        return [row["predictor"] for row in rows[: max(clear, default=0)]]
+
+    @property
+    def has_uncorrected_bias(self) -> bool:
+        """Whether the records are presences alone, and nothing stands for where people looked."""
+        background = self.outcome.data.get("background")
+        if background is None or self.plan.background_rows is not None:
+            return False
+        return not (background.keys() & {"target_group", "bias"} or self.has_term("bias"))
 
     def label(self, predictor: str) -> str:
         return self.predictors.get(predictor, {}).get("long_name") or predictor
@@ -100,12 +120,15 @@ class Results:
 
     def scores_among(self, found: Collection[str]) -> list[str]:
         """In the order of a table. Of a binary response, the log score repeats the log loss."""
-        names = [name for name in wording.SCORES if name in found]
+        names = [name for name in SCORE_NAMES if name in found]
         return [name for name in names if name != "log_score" or "log_loss" not in names]
 
-    def score(self, value: Any) -> str:
+    def score(self, value: Any, error: float | None = None) -> str:
         """Scores of a numeric response are in its units, which may be small."""
-        return wording.number(value, 3 if self.fit.get("is_binary") else None)
+        decimals = 3 if self.fit.get("is_binary") else None
+        if error is None:
+            return wording.number(value, decimals)
+        return wording.with_error(value, error, decimals)
 
     @cached_property
     def held_out(self) -> dict[str, Facts]:
@@ -123,7 +146,7 @@ class Results:
         table = pd.DataFrame(comparison.facts["rows"]).set_index("model", drop=False)
         table = table.loc[ranking].assign(
             lead=lead,
-            name=wording.SCORES.get(lead, lead),
+            name=SCORE_NAMES.get(lead, lead),
             folds=len(scores),
             score=scores.mean(),
             se=scores.sem(),
@@ -138,6 +161,13 @@ class Results:
         """The areas of each change, such as "lost"."""
         rows = self.facts("projection", projection, "range change").get("rows", ())
         return {row["change"]: row for row in rows}
+
+    def range_changes(self, projection: str) -> dict[str, dict[str, Facts]]:
+        """The same for each year or scenario, if there are several."""
+        steps: dict[str, dict[str, Facts]] = {}
+        for row in self.facts("projection", projection, "range change").get("by_step", ()):
+            steps.setdefault(row["after_at"], {})[row["change"]] = row
+        return steps
 
 
 def _with_members(fit: Facts) -> Iterator[Facts]:

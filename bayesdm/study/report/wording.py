@@ -3,41 +3,15 @@
 import math
 from typing import Any
 
-SCORES = {
-    "auc": "AUC",
-    "tss": "TSS",
-    "boyce": "Boyce index",
-    "log_loss": "Log loss",
-    "deviance": "Deviance",
-    "log_score": "Log score",
-    "brier": "Brier score",
-    "accuracy": "Accuracy",
-    "rmse": "RMSE",
-    "mae": "Mean absolute error",
-    "r2": "R²",
-    "coverage": "Coverage",
-    "morans_i": "Moran\N{RIGHT SINGLE QUOTATION MARK}s I",
-}
-MODELS = {
-    "BART": "Bayesian additive regression trees",
-    "GLM": "a Bayesian generalised linear model",
-    "Logistic": "Bayesian logistic regression",
-    "Linear": "Bayesian linear regression",
-    "CART": "a classification or regression tree",
-    "BRT": "boosted regression trees",
-    "RandomForest": "a random forest",
-    "MaxEnt": "a maximum entropy model",
-    "Occupancy": "an occupancy model with imperfect detection",
-    "Hurdle": "a hurdle model of zeros and positive amounts",
-    "Ensemble": "a stacked ensemble",
-}
+from bayesdm.plot.names import SCORE_NAMES, coefficient_label
+
 _PROPER_NAMES = ("bernoulli", "gaussian", "poisson")
 # By the start of a parameter's name, after that of its component.
 _PARAMETERS = {
     "tau_slope": "the sd of the groups' slopes",
     "tau": "the sd of the groups' intercepts",
     "field_sd": "the sd of the spatial field",
-    "field_range": "the distance at which the field's correlation is 0.13",
+    "field_range": "the distance, in {unit}, at which the field's correlation is 0.13",
     "field_smoothness": "how smooth the field is",
     "forest_sd": "the learned prior sd of the sum of the trees",
     "sigma": "the residual sd",
@@ -53,7 +27,7 @@ def number(value: Any, decimals: int | None = None) -> str:
         return "\N{EN DASH}"
     if math.isinf(value):
         return "infinite"
-    if decimals is None and abs(value) >= 99.95:
+    if decimals is None and (abs(value) >= 99.95 or value == 0):
         decimals = 0
     text = f"{value:#.3g}" if decimals is None else f"{value:z,.{decimals}f}"
     return text.replace("-", "\N{MINUS SIGN}")
@@ -61,7 +35,7 @@ def number(value: Any, decimals: int | None = None) -> str:
 
 def rounded(value: float) -> str:
     """To three significant digits however large, as suits a sentence."""
-    return number(float(f"{value:.3g}")) if value else "0"
+    return number(float(f"{value:.3g}"))
 
 
 def count(value: float) -> str:
@@ -91,18 +65,40 @@ def quote(name: str) -> str:
     return f"“{name}”"
 
 
+def score_name(score: str) -> str:
+    return SCORE_NAMES.get(score, score)
+
+
 def family(name: str) -> str:
     return " ".join(word.title() if word in _PROPER_NAMES else word for word in name.split("_"))
 
 
+def with_error(value: float, error: float, decimals: int | None = None) -> str:
+    """Both to the same decimal: by default, that of the error's second digit."""
+    if decimals is None and 0 < error < math.inf:
+        decimals = max(0, 1 - math.floor(math.log10(error)))
+    return f"{number(value, decimals)} ± {number(error, decimals)}"
+
+
+def some(items: list[str], most: int = 5) -> str:
+    """As `series`, with a count in place of the end of a long list."""
+    if len(items) <= most:
+        return series(items)
+    return series([*items[: most - 1], f"{len(items) - most + 1} more"])
+
+
 def meaning(parameter: str, fit: dict[str, Any]) -> str:
-    """What a parameter of a fit is, unless it is a coefficient."""
-    for component in fit["members"]:
-        parameter = parameter.removeprefix(f"{component}_")
-    if parameter in (predictor["name"] for predictor in fit["predictors"]):
-        return ""
-    is_named = (start for start in _PARAMETERS if f"{parameter}_".startswith(f"{start}_"))
-    return _PARAMETERS.get(next(is_named, ""), "")
+    """What a parameter of a fit is; for a coefficient, its term in the predictors' long names."""
+    part = fit
+    for name, member in fit["members"].items():
+        if parameter.startswith(f"{name}_"):
+            parameter, part = parameter.removeprefix(f"{name}_"), member
+    labels = {one["name"]: one.get("long_name", one["name"]) for one in part["predictors"]}
+    starts = [start for start in _PARAMETERS if f"{parameter}_".startswith(f"{start}_")]
+    if starts and parameter not in labels:
+        return _PARAMETERS[starts[0]].format(unit=fit["range_unit"])
+    label = coefficient_label(parameter, labels)
+    return "" if label == parameter else label
 
 
 def setting(value: Any) -> str:

@@ -1,0 +1,42 @@
+"""The years or scenarios of a set of layers, each of which is one map."""
+
+import itertools
+
+import numpy as np
+import xarray as xr
+
+from bayesdm.geo.dimensions import extra_dims, step_labels
+
+
+def period_labels(layers: xr.Dataset | xr.DataArray) -> list[str]:
+    """Such as "2050, ssp370", with the last dimension changing fastest; [""] for a single map."""
+    along = (step_labels(layers, dim) for dim in extra_dims(layers))
+    return [", ".join(labels) for labels in itertools.product(*along)]
+
+
+def each_period[T: (xr.DataArray, xr.Dataset)](layers: T) -> dict[str, T]:
+    """The map of each period, by its label."""
+    dims = extra_dims(layers)
+    positions = np.ndindex(*(layers.sizes[dim] for dim in dims))
+    maps = (layers.isel(dict(zip(dims, position, strict=True))) for position in positions)
+    return dict(zip(period_labels(layers), maps, strict=True))
+
+
+def last_period[T: (xr.DataArray, xr.Dataset)](layers: T) -> T:
+    return layers.isel(dict.fromkeys(extra_dims(layers), -1))
+
+
+def last_label(layers: xr.Dataset) -> str:
+    return period_labels(layers)[-1]
+
+
+def spread_positions(count: int, most: int) -> np.ndarray:
+    """At most so many, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def comparable(before: xr.Dataset, after: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
+    """The last map of each, with the very same coordinates, to measure a change between."""
+    start, end = (last_period(side).reset_coords(drop=True) for side in (before, after))
+    grid = {name: before[name].variable for name in ("x", "y", "spatial_ref") if name in before}
+    return start.assign_coords(grid), end.assign_coords(grid)
