@@ -16,8 +16,6 @@ from .formula.terms.basis import BasisTerm as BasisTerm
 from .formula.terms.term import Effect as Effect
 from .formula.terms.term import Term as Term
 from .geo.opening import open_layers as open_layers
-from .geo.polygons import label_cells as label_cells
-from .geo.polygons import label_points as label_points
 from .geo.writing import write_raster as write_raster
 from .interpret.change_points import change_points as change_points
 from .interpret.classical import cart_tree as cart_tree
@@ -59,6 +57,8 @@ from .posterior.totals import total as total
 from .posterior.variance import variance_partition as variance_partition
 from .records.background import Background as Background
 from .records.occurrences import read_occurrences as read_occurrences
+from .records.regions import label_cells as label_cells
+from .records.regions import label_points as label_points
 from .records.thinning import thin_records as thin_records
 from .records.training import training_table as training_table
 from .records.wide_visits import visits_from_wide as visits_from_wide

@@ -3,29 +3,26 @@
 import numbers
 import os
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import shapely
 import xarray as xr
 
-from bayesdm.geo.chunks import dask_chunks
-from bayesdm.geo.crs import LONLAT, parse_crs, transform_points
+from bayesdm.geo.crs import LONLAT, is_lonlat, transform_points
 from bayesdm.geo.footprints import (
     Box,
-    Window,
     box_around,
     columns_round_the_globe,
     sample_cells,
     windows_under,
 )
 from bayesdm.geo.grid import Grid
-from bayesdm.geo.lazy import Key, lazy_map, lazy_variable, span_of, within_spans
+from bayesdm.geo.lazy import lazy_map
+from bayesdm.geo.polygon_cells import cells_in_polygons
 from bayesdm.geo.polygons import Polygons, read_polygons
 from bayesdm.geo.resampling import NoOverlapError
 
-_TILE_SIDE = 16
 _OUTLINE_STEPS = 1000
 
 
@@ -62,20 +59,18 @@ class Area:
         layers = layers.assign_attrs(area=self.description)
         if self.polygons is None:
             return layers
-        read = partial(_read_inside, self.polygons, self.grid)
-        inside = lazy_variable(read, dict(zip("yx", self.grid.shape, strict=True)), bool, {})
-        if chunks := dask_chunks(layers):
-            inside = inside.chunk({axis: chunks[axis] for axis in "yx"})
-        elif not inside.load().values.any():
+        is_inside = np.append(np.ones(len(self.polygons.shapes), bool), False)
+        inside = cells_in_polygons(self.polygons, layers, is_inside)
+        if not inside.chunks and not inside.load().values.any():
             raise NoOverlapError(
                 "No cell of the layers has its centre in the area. Check the CRS of both, or "
                 "give a larger area."
             )
-        for name, layer in layers.items():
-            masked = lazy_map(_blank_outside, layer.variable, layer.dtype, inside)
-            masked.encoding = layer.encoding
-            layers[name] = masked
-        return layers
+        masked = {}
+        for name, layer in layers.data_vars.variables.items():
+            masked[name] = lazy_map(_blank_outside, layer, layer.dtype, inside)
+            masked[name].encoding = layer.encoding
+        return layers.assign(masked)
 
 
 def _blank_outside(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
@@ -88,9 +83,9 @@ def _is_numbers(area: Any) -> bool:
 
 
 def _is_in_degrees(box: Box, grid: Grid) -> bool:
-    """Whether these are degrees on a projected grid: nobody means a plot at its very origin."""
+    """Whether these are degrees on a grid that is not: nobody means a plot at its very origin."""
     fits = max(abs(box.west), abs(box.east)) <= 360 and max(abs(box.south), abs(box.north)) <= 90
-    return fits and grid.crs is not None and grid.crs.is_projected
+    return fits and grid.crs is not None and not is_lonlat(grid.crs)
 
 
 def _checked_box(edges: Any, grid: Grid) -> Box:
@@ -141,42 +136,3 @@ def _part_under(grid: Grid, box: Box | None) -> Grid:
     first, last = windows[0], windows[-1]
     end = last.columns.stop + round((last.turn - first.turn) / grid.width)
     return first._replace(columns=range(first.columns.start, end)[:period]).on(grid)
-
-
-def _read_inside(polygons: Polygons, grid: Grid, key: Key) -> np.ndarray:
-    """Cells are tested one by one only in the tiles that an outline may cross."""
-    spans = list(map(span_of, key, grid.shape))
-    block = Window(spans[0], spans[1]).on(grid)
-    x, y = np.meshgrid(_tile_edges(block.x), _tile_edges(block.y))
-    inside = polygons.find(x[:-1, :-1].ravel(), y[:-1, :-1].ravel(), grid.crs) >= 0
-    crossed = _crossed_tiles(polygons, *transform_points(x, y, grid.crs, polygons.crs), grid)
-    tile_of = np.ix_(*(np.arange(size) // _TILE_SIDE for size in block.shape))
-    inside = inside.reshape(crossed.shape)[tile_of]
-    rows, columns = np.nonzero(crossed[tile_of])
-    inside[rows, columns] = polygons.find(block.x[columns], block.y[rows], grid.crs) >= 0
-    return within_spans(inside, key)
-
-
-def _tile_edges(centres: np.ndarray) -> np.ndarray:
-    return np.append(centres[::_TILE_SIDE], centres[-1])
-
-
-def _crossed_tiles(polygons: Polygons, x: np.ndarray, y: np.ndarray, grid: Grid) -> np.ndarray:
-    """For the tiles between these corners, whether they may lie on both sides of an outline."""
-    corners = np.lib.stride_tricks.sliding_window_view(np.stack([x, y]), (2, 2), axis=(1, 2))
-    low, high = corners.min(axis=(3, 4)), corners.max(axis=(3, 4))
-    crossed = ~np.isfinite([low, high]).all(axis=(0, 1))
-    low, high = np.where(crossed, 0, low), np.where(crossed, 0, high)
-    bulge = (high - low).max(axis=0) / 4
-    (west, south), (east, north) = low - bulge, high + bulge
-    crs = polygons.crs or grid.crs
-    in_degrees = crs is not None and parse_crs(crs).is_geographic
-    if in_degrees:
-        crossed |= east - west > 90  # round a pole, or across the antimeridian
-    outlines = shapely.boundary(shapely.get_parts(polygons.shapes))
-    left, _, right, _ = shapely.total_bounds(outlines)
-    for turn in (-360, 0, 360) if in_degrees else (0,):
-        if west.min() + turn <= right and east.max() + turn >= left:
-            tiles = shapely.STRtree(shapely.box(west + turn, south, east + turn, north).ravel())
-            crossed.flat[tiles.query(outlines, predicate="intersects")[1]] = True
-    return crossed

@@ -14,14 +14,15 @@ _WARPED_CHUNK_SIDE = 1024  # setting up a warp costs a few milliseconds
 
 def chunked(layers: xr.Dataset, chunks: Any = None) -> xr.Dataset:
     """The layers in these chunks. By default only large ones are, in the shape of their files."""
-    small = max(layer.size for layer in layers.values()) <= MOST_CELLS_WITHOUT_DASK
-    if chunks is None and (small or all(layer.chunks for layer in layers.values())):
+    variables = layers.data_vars.variables.values()
+    small = max(layer.size for layer in variables) <= MOST_CELLS_WITHOUT_DASK
+    if chunks is None and (small or all(layer.chunks for layer in variables)):
         return layers
     if chunks is None or isinstance(chunks, int):
-        is_warped = any("resampling" in layer.attrs for layer in layers.values())
+        is_warped = any("resampling" in layer.attrs for layer in variables)
         side = chunks or (_WARPED_CHUNK_SIDE if is_warped else _CHUNK_SIDE)
         width = layers.sizes["x"]
-        stored = [layer.encoding.get("preferred_chunks", {}).get("x") for layer in layers.values()]
+        stored = [layer.encoding.get("preferred_chunks", {}).get("x") for layer in variables]
         # Squares cut from a file that is stored in whole rows would decode each row many times.
         in_rows = chunks is None and width > 2 * side and width in stored
         shape = {"y": max(1, side**2 // width), "x": width} if in_rows else {"y": side, "x": side}
@@ -31,4 +32,5 @@ def chunked(layers: xr.Dataset, chunks: Any = None) -> xr.Dataset:
 
 def dask_chunks(layers: xr.Dataset) -> Mapping[Any, tuple[int, ...]] | None:
     """The chunks of the first layer that uses Dask, if any does."""
-    return next((layer.chunksizes for layer in layers.values() if layer.chunks), None)
+    variables = layers.data_vars.variables.values()
+    return next((layer.chunksizes for layer in variables if layer.chunks), None)

@@ -43,6 +43,7 @@ def stacked(parts: dict[Any, xr.Dataset], dim: str | None, rename: dict[str, str
         raise ValueError(f"The layers already have a dimension {dim!r}. Name another with dim=.")
     first, *others = _named_alike(parts, rename)
     stack = stack.drop_vars(dim, errors="ignore")
+    variables = {}
     for name, layer in first.items():
         slices = [layer, *(other[name].transpose(*layer.dims) for other in others)]
         variable = lazy_stack([piece.variable for piece in slices], dim)
@@ -50,26 +51,17 @@ def stacked(parts: dict[Any, xr.Dataset], dim: str | None, rename: dict[str, str
         for note, separator in (("resampling", ", "), ("alignment", " ")):
             if said := dict.fromkeys(piece.attrs[note] for piece in slices if note in piece.attrs):
                 variable.attrs[note] = separator.join(said)
-        stack[name] = variable
         if levels := _joint_levels(slices):
-            stack[name] = with_levels(stack[name], levels)
-    stack = stack.assign_coords({dim: pd.to_datetime(keys) if dated else keys})
+            variable.attrs = with_levels(xr.DataArray(variable), levels).attrs
+        variables[name] = variable
+    stack = stack.assign(variables).assign_coords({dim: pd.to_datetime(keys) if dated else keys})
     return stack.sortby(dim) if dim == "time" else stack
 
 
 def _named_alike(parts: dict[Any, xr.Dataset], rename: dict[str, str]) -> list[xr.Dataset]:
     """The parts of a mapping, with its keys cut from names such as bio1_2018, then renamed."""
     if len({frozenset(part) for part in parts.values()}) > 1:
-        parts = {
-            key: part.rename(
-                {
-                    name: rename.get(cut, cut)
-                    for name in part
-                    if (cut := without_key(str(key), str(name))) != name
-                }
-            )
-            for key, part in parts.items()
-        }
+        parts = {key: _named_without(str(key), part, rename) for key, part in parts.items()}
     (first_key, first), *others = parts.items()
     for key, part in others:
         if differing := set(first) ^ set(part):
@@ -81,7 +73,13 @@ def _named_alike(parts: dict[Any, xr.Dataset], rename: dict[str, str]) -> list[x
     return list(parts.values())
 
 
+def _named_without(key: str, part: xr.Dataset, rename: dict[str, str]) -> xr.Dataset:
+    cut = {name: without_key(key, str(name)) for name in part}
+    return part.rename({old: rename.get(new, new) for old, new in cut.items() if new != old})
+
+
 def without_key(key: str, name: str) -> str:
+    """A layer's name without the key of its mapping, as bio1 for bio1_2018."""
     key = re.escape(key)
     return re.sub(f"^{key}[_. -]|[_. -]?{key}", "", name, count=1) or "layer"
 

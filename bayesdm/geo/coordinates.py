@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdm.geo.crs import LONLAT, parse_crs, transform_points
+from bayesdm.geo.crs import LONLAT, is_lonlat, parse_crs, transform_points
 from bayesdm.support.columns import (
     DEGREE_NAMES,
     PLANE_NAMES,
     column_key,
+    columns_called,
     find_column,
     names_degrees,
 )
@@ -21,9 +22,11 @@ from bayesdm.support.numbers import coordinate_numbers
 CRS_COLUMN = "crs"
 # The names of a column that gives each row's hemisphere, and the letter that makes it negative.
 _HEMISPHERES = [
-    (["ew", "eastwest", "londir", "longdir", "lonhemisphere", "gpslongituderef"], "W"),
-    (["ns", "northsouth", "latdir", "lathemisphere", "hemisphere", "gpslatituderef"], "S"),
+    (["londir", "longdir", "lonhemisphere", "gpslongituderef", "ew", "eastwest"], "W"),
+    (["latdir", "lathemisphere", "hemisphere", "gpslatituderef", "ns", "northsouth"], "S"),
 ]
+_WEST_OR_SOUTH = re.compile(r"([(\[]\s*(deg\w*)?|[°º])\s*(W|S|west|south)\s*([)\]]|$)", re.I)
+_COMPASS_NAMES = ["ew", "eastwest", "ns", "northsouth"]
 
 
 def point_coordinates(
@@ -96,7 +99,7 @@ def _found_pair(table: pd.DataFrame, names: list[Any], crs: Any) -> list[Any]:
     if declared and set(declared) <= set(names):
         return declared
     # Where a table states its CRS, that is the CRS of x and y, whatever was joined to it since.
-    plane_first = not crs.is_geographic if crs else _stated_crs(table) is not None
+    plane_first = not is_lonlat(crs) if crs else _stated_crs(table) is not None
     for pair in PLANE_NAMES + DEGREE_NAMES if plane_first else DEGREE_NAMES + PLANE_NAMES:
         found = [find_column(names, keys) for keys in pair]
         if None not in found:
@@ -122,7 +125,7 @@ def _crs_of_columns(table: pd.DataFrame, columns: list[Any]) -> Any:
     if columns == declared and stated:
         return stated
     if names_degrees(columns[0]):
-        return stated if stated and stated.is_geographic else parse_crs(LONLAT)
+        return stated if stated and is_lonlat(stated) else parse_crs(LONLAT)
     return None if declared and set(declared) <= set(table.columns) else stated
 
 
@@ -139,15 +142,15 @@ def _from_several_crs(
 
 def _has_comma(table: pd.DataFrame) -> bool:
     texts = table.select_dtypes(exclude="number").astype(str)
-    return any(column.str.contains(",").any() for _, column in texts.items())
+    return any("," in column.str.cat() for _, column in texts.items())
 
 
 def _signed(column: pd.Series, values: np.ndarray) -> np.ndarray:
     """A heading such as 'Longitude (°W)', or a row of units, gives the sign that numbers lack."""
-    units = column.head(1)[np.isnan(values[:1])].astype(str)
-    heading = " ".join([str(column.name), *(f"({unit})" for unit in units)])
-    is_marked = re.search(r"([(\[]\s*(deg\w*)?|[°º])\s*(W|S|west|south)\s*([)\]]|$)", heading, re.I)
-    return -values if is_marked and not (values < 0).any() else values
+    heading = str(column.name)
+    if np.isnan(values[:1]).any():
+        heading += f" ({column.iloc[0]})"
+    return -values if _WEST_OR_SOUTH.search(heading) and not (values < 0).any() else values
 
 
 def _in_hemispheres(
@@ -156,6 +159,16 @@ def _in_hemispheres(
     if (name := find_column(table, names)) is None:
         return values
     is_negative = table[name].astype(str).str.strip().str.upper().str[:1] == negative
+    # Alone, such a column may as well give the aspect of a slope, or a part of the study area.
+    is_alone = len(columns_called(table, _COMPASS_NAMES)) == 1
+    if column_key(name) in _COMPASS_NAMES and is_alone:
+        if (values < 0).any():
+            return values
+        if is_negative.any() and not is_negative.all():
+            raise ValueError(
+                f"Column {name!r} may or may not give the hemisphere of each row. If it does, call "
+                f"it {names[0]!r}. If not, give it another name, such as 'side'."
+            )
     return np.where(is_negative, -np.abs(values), values)
 
 

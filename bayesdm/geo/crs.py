@@ -22,6 +22,11 @@ def parse_crs(crs: Any) -> pyproj.CRS:
         ) from error
 
 
+def is_lonlat(crs: pyproj.CRS) -> bool:
+    """Whether it gives longitude and latitude, as the degrees about a rotated pole do not."""
+    return crs.is_geographic and not crs.is_derived
+
+
 def with_crs[T: (xr.Dataset, xr.DataArray)](layers: T, crs: Any) -> T:
     """Record the CRS where rioxarray and GDAL look for it. No coordinate is changed."""
     return layers.assign_coords(crs_coords(parse_crs(crs)))

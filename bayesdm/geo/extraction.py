@@ -33,7 +33,7 @@ def cell_values(
     """A row of values for each cell, at its position along `time`. A row of -1 gives NaN."""
     values = {
         name: np.full(len(rows), np.nan, np.result_type(layer.dtype, np.float32))
-        for name, layer in layers.items()
+        for name, layer in layers.data_vars.variables.items()
     }
     height, width = window_shape(layers)
     places = pd.DataFrame(
@@ -43,7 +43,7 @@ def cell_values(
         row, column = rows[group.index], columns[group.index]
         window = {"y": slice(row.min(), row.max() + 1), "x": slice(column.min(), column.max() + 1)}
         part = layers.isel({**window, "time": time}, missing_dims="ignore").compute()
-        for name, layer in part.items():
+        for name, layer in part.data_vars.variables.items():
             values[name][group.index] = layer.values[row - row.min(), column - column.min()]
     return pd.DataFrame(values)
 

@@ -16,6 +16,8 @@ EARTH_RADIUS_KM = 6371.0088
 _WGS84 = pyproj.Geod(ellps="WGS84")
 # A projection's distortion is taken as constant over squares of this side.
 _DISTORTION_STEP_KM = 10
+# Changes of datum and approximate inverses bring a point back to well within this distance.
+_MOST_ROUND_TRIP_KM = 10
 
 
 def same_crs(grid: Grid, other: Grid) -> bool:
@@ -74,8 +76,7 @@ def window_area_km2(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.nda
         north, south = (_area_to_equator(grid.y[rows] + side * grid.height / 2) for side in (1, -1))
         by_row = (north - south) * grid.width / 360
         return np.broadcast_to(by_row[:, None], (len(rows), len(columns)))
-    unit_km = crs.axis_info[0].unit_conversion_factor / 1000
-    stride = max(1, int(_DISTORTION_STEP_KM / (max(grid.width, grid.height) * unit_km)))
+    stride = max(1, int(_DISTORTION_STEP_KM / (max(grid.width, grid.height) * _unit_km(grid))))
     y, row_of = _thinned(grid.y, rows, stride)
     x, column_of = _thinned(grid.x, columns, stride)
     return _projected_area(grid, *np.meshgrid(x, y))[np.ix_(row_of, column_of)]
@@ -94,7 +95,20 @@ def _projected_area(grid: Grid, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     origin = to_cartesian_km(x, y, grid.crs)
     east = to_cartesian_km(x + step * grid.width, y, grid.crs) - origin
     north = to_cartesian_km(x, y + step * grid.height, grid.crs) - origin
-    return np.linalg.norm(np.cross(east, north), axis=-1) / step**2
+    area = np.linalg.norm(np.cross(east, north), axis=-1) / step**2
+    return np.where(shown_elsewhere(grid, x, y) | ~np.isfinite(area), 0, area)
+
+
+def shown_elsewhere(grid: Grid, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """True in the corners of a world map, which PROJ takes round to places that the grid shows."""
+    lon, lat = transform_points(x, y, grid.crs, LONLAT)
+    back_x, back_y = transform_points(lon, lat, LONLAT, grid.crs)
+    moved_km = np.hypot(back_x - x, back_y - y) * _unit_km(grid)
+    return (moved_km > _MOST_ROUND_TRIP_KM) & (grid.locate(back_x, back_y)[0] >= 0)
+
+
+def _unit_km(grid: Grid) -> float:
+    return _required(grid.crs).axis_info[0].unit_conversion_factor / 1000
 
 
 def _area_to_equator(latitude: np.ndarray) -> np.ndarray:

@@ -30,9 +30,9 @@ class Grid:
         x, y = (layers[axis].values.astype(float) for axis in "xy")
         width, height = _spacing(x, "x"), _spacing(y, "y")
         if not (width and height):
-            stored = layers.coords.get("spatial_ref", xr.DataArray()).attrs.get("GeoTransform")
-            terms = np.abs(np.array(stored.split(), float)) if stored else [width or height] * 6
-            width, height = width or terms[1], height or terms[5]
+            # A lone row or column has the size that its file gave, or else square cells.
+            stored_width, stored_height = _stored_cell_size(layers) or (height, width)
+            width, height = width or stored_width, height or stored_height
         if not width:
             raise ValueError("A single cell does not show its size. Keep at least two cells.")
         return cls(x, y, width, height, layers_crs(layers))
@@ -105,6 +105,13 @@ class Grid:
             f"{len(self.y):,} rows by {len(self.x):,} columns, "
             f"x from {west:.8g} to {east:.8g}, y from {south:.8g} to {north:.8g}"
         )
+
+
+def _stored_cell_size(layers: xr.Dataset | xr.DataArray) -> tuple[float, float] | None:
+    if "spatial_ref" not in layers.coords or "GeoTransform" not in layers["spatial_ref"].attrs:
+        return None
+    _, width, _, _, _, height = map(float, layers["spatial_ref"].attrs["GeoTransform"].split())
+    return abs(width), abs(height)
 
 
 def _cell_index(position: np.ndarray, size: int) -> np.ndarray:

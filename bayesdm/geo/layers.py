@@ -35,7 +35,8 @@ class Reading:
         """The names that a layer may end with, once keys are cut from it as from bio1_2018."""
         names = [name]
         for key in self.keys:
-            names += [self.rename.get(cut, cut) for one in names for cut in [without_key(key, one)]]
+            cut = [without_key(key, one) for one in names]
+            names += [self.rename.get(one, one) for one in cut]
         return names
 
 
@@ -69,18 +70,17 @@ def read_layers(source: Any, reading: Reading, dim: str | None = None) -> xr.Dat
             for key, part in source.items()
         }
         return stacked(parts, dim, reading.rename)
-    return merged(
-        [
-            (str(part) if isinstance(part, str | os.PathLike) else f"item {n}", opened)
-            for n, part in enumerate(source, 1)
-            for opened in [read_layers(part, reading, dim)]
-        ]
-    )
+    listed = []
+    for number, part in enumerate(source, 1):
+        origin = str(part) if isinstance(part, str | os.PathLike) else f"item {number}"
+        listed.append((origin, read_layers(part, reading, dim)))
+    return merged(listed)
 
 
 def _prepared(source: xr.Dataset | xr.DataArray, origin: str, reading: Reading) -> xr.Dataset:
     layers = with_time_named(as_layers(source))
-    layers = layers.rename({old: new for old, new in reading.rename.items() if old in layers})
+    if renamed := {old: new for old, new in reading.rename.items() if old in layers}:
+        layers = layers.rename(renamed)
     layers = layers.assign({name: masked(layer, reading.nodata) for name, layer in layers.items()})
     # Files that are to be aligned may each have a CRS of their own.
     if reading.crs is not None and not (reading.align and "spatial_ref" in layers.coords):

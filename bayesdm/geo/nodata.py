@@ -15,7 +15,7 @@ from bayesdm.support.warning import warn
 USUAL_NODATA: tuple[float, ...] = (-9999.0, -32767.0, -32768.0, -99999.0, -2147483648.0)
 _FILL_VALUES = (-2147483647.0, 1e20)  # of unwritten netCDF integers, and of climate models
 #: Attributes that declare a nodata value and that neither GDAL nor xarray applies.
-OTHER_NODATA_NAMES = ("fill_value", "FillValue", "_Fillvalue", "nodata_value", "NoData", "missing")
+_OTHER_NODATA_NAMES = ("fill_value", "FillValue", "_Fillvalue", "nodata_value", "NoData", "missing")
 VALID_RANGE_NAMES = ("valid_range", "valid_min", "valid_max")
 _HUGE = 1e30  # stand-ins such as -3.4e38 and 9.97e36 seldom equal the declared value exactly
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -31,23 +31,25 @@ def masked(layer: xr.DataArray, nodata: tuple[float, ...] | None) -> xr.Variable
     stored, dtype = layer.encoding, np.result_type(layer.dtype, np.float32)
     # xarray misses a code that is declared as text, or as a double for cells of single precision.
     notes = [stored.get("_FillValue"), stored.get("missing_value")]
-    declared = [
-        *map(numbers_in, notes),
-        *(numbers_in(layer.attrs.get(n)) for n in OTHER_NODATA_NAMES),
-    ]
-    codes = [code for codes in declared for code in codes if not np.isnan(code)]
+    notes += map(layer.attrs.get, _OTHER_NODATA_NAMES)
+    declared = [code for note in notes for code in _numbers_in(note) if not np.isnan(code)]
     usual, packed = [*USUAL_NODATA, *_FILL_VALUES], _packed_type(layer)
     if packed.kind in "iu" and packed.itemsize in (2, 4):  # in a byte, 255 is often data
         usual.append(np.iinfo(packed).max)
-    named, guessed = (
-        _unpack(np.array([code for code in some if abs(code) < _HUGE]), stored).astype(dtype)
-        for some in ([*(nodata or ()), *codes], () if codes or nodata == () else usual)
-    )
+    named = _as_read([*(nodata or ()), *declared], stored, dtype)
+    guessed = _as_read([] if declared or nodata == () else usual, stored, dtype)
     variable = lazy_map(partial(_blank, str(layer.name), named, guessed), layer.variable, dtype)
     variable.encoding = {key: stored[key] for key in ("preferred_chunks",) if key in stored}
     if stored.get("has_legend") or "flag_values" in layer.attrs:
         variable.encoding["has_legend"] = True
+    if nodata == () or stored.get("codes_are_data"):
+        variable.encoding["codes_are_data"] = True
     return variable
+
+
+def _as_read(codes: list[float], stored: Mapping, dtype: np.dtype) -> np.ndarray:
+    """Stored codes as unpacking leaves them. Huge ones are masked in any case."""
+    return _unpack(np.array([code for code in codes if abs(code) < _HUGE]), stored).astype(dtype)
 
 
 def _blank(name: str, named: np.ndarray, guessed: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -67,7 +69,7 @@ def _blank(name: str, named: np.ndarray, guessed: np.ndarray, values: np.ndarray
     return values
 
 
-def numbers_in(note: Any) -> np.ndarray:
+def _numbers_in(note: Any) -> np.ndarray:
     """The numbers of an attribute, which GDAL and some netCDF files give as text like {0,250}."""
     if isinstance(note, str | bytes):
         words = _NUMBER.findall(str(note))
@@ -90,7 +92,7 @@ def _within_valid_range(layer: xr.DataArray) -> xr.Variable:
     if layer.dtype.kind not in "iuf":
         return layer.variable
     notes = [layer.attrs.get(name) for name in VALID_RANGE_NAMES]
-    both, *ends = map(numbers_in, notes)
+    both, *ends = map(_numbers_in, notes)
     if len(both) == 2:
         ends = [both[:1], both[1:]]
     if not (given := [end for end in ends if len(end)]):

@@ -1,113 +1,18 @@
-"""Labelling points and cells by the polygon that they lie in."""
+"""Reading polygons, and finding the one that holds each point."""
 
 import copy
 import os
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import shapely
-import xarray as xr
 
-from bayesdm.geo.chunks import dask_chunks
-from bayesdm.geo.coordinates import point_coordinates
-from bayesdm.geo.crs import transform_points
+from bayesdm.geo.crs import parse_crs, transform_points
 from bayesdm.geo.geometry import chord_km, to_cartesian_km
-from bayesdm.geo.grid import Grid
-from bayesdm.geo.layers import ensure_layers
-from bayesdm.geo.lazy import Key, lazy_variable
-from bayesdm.support.labels import listing, plain_label, require_names, with_levels
+from bayesdm.support.labels import listing
 from bayesdm.support.tables import read_features
 from bayesdm.support.warning import warn
-
-
-def label_points(
-    table: pd.DataFrame,
-    polygons: Any,
-    column: str | None = None,
-    *,
-    name: str | None = None,
-    nearest_km: float = 0,
-) -> pd.DataFrame:
-    """Add to a table the label of the polygon that each row lies in, to group by.
-
-    Parameters
-    ----------
-    table
-        Rows with coordinates, such as a training table.
-    polygons
-        A GeoDataFrame or a GIS file, in any CRS. Where polygons overlap, the first wins.
-    column
-        The polygons' column of labels. Not needed if they have only one.
-    name
-        The new column's name; `column` by default.
-    nearest_km
-        A point outside every polygon takes the nearest within this distance, as on a coast.
-        Others get a missing label, and a warning counts them.
-
-    Returns
-    -------
-    pandas.DataFrame
-        A copy of the table with a categorical column. A formula's ``.`` skips it.
-
-    Examples
-    --------
-    >>> import bayesdm as bd
-    >>> import pandas as pd
-    >>> points = pd.DataFrame({"lon": [1.0], "lat": [39.0]})
-    >>> bd.label_points(points, bd.datasets.virtual_regions())["region"].tolist()
-    ['southwest']
-    """
-    regions = read_polygons(polygons)
-    column, codes, labels = _labels(regions, column)
-    found = Polygons.of(regions, nearest_km).find(*point_coordinates(table))
-    if len(found) and (found < 0).all():
-        raise ValueError("No row lies in any polygon. Check the CRS of the points and polygons.")
-    if outside := int((found < 0).sum()):
-        warn(
-            f"{outside:,} of {len(table):,} rows lie in no polygon and have no {name or column}. "
-            "Set nearest_km to give them the nearest."
-        )
-    labelled = table.copy()
-    values = pd.Categorical.from_codes(np.append(codes, -1)[found], labels)
-    labelled[name or column] = values.remove_unused_categories()
-    skipped = [*table.attrs.get("bookkeeping", ()), name or column]
-    labelled.attrs["bookkeeping"] = list(dict.fromkeys(skipped))
-    return labelled
-
-
-def label_cells(
-    layers: Any,
-    polygons: Any,
-    column: str | None = None,
-    *,
-    name: str | None = None,
-    nearest_km: float = 0,
-) -> xr.Dataset:
-    """Add a categorical layer of the polygon that each cell's centre lies in.
-
-    The arguments are those of `label_points`. Cells in no polygon are NaN. The new layer is
-    lazy, and is worked out block by block.
-
-    Examples
-    --------
-    >>> import bayesdm as bd
-    >>> layers = bd.datasets.virtual_landscape((30, 40))
-    >>> bd.label_cells(layers, bd.datasets.virtual_regions(), name="zone")["zone"].dims
-    ('y', 'x')
-    """
-    layers, regions = ensure_layers(layers), read_polygons(polygons)
-    column, codes, labels = _labels(regions, column)
-    values = np.append(np.where(codes < 0, np.nan, codes + 1), np.nan)
-    read = partial(_label_window, Polygons.of(regions, nearest_km), Grid.of(layers), values)
-    layer = lazy_variable(read, {dim: layers.sizes[dim] for dim in "yx"}, np.float32, {})
-    if chunks := dask_chunks(layers):
-        layer = layer.chunk({dim: chunks[dim] for dim in "yx"})
-    return layers.assign(
-        {name or column: with_levels(xr.DataArray(layer), dict(enumerate(labels, 1)))}
-    )
 
 
 def read_polygons(source: Any) -> Any:
@@ -122,7 +27,10 @@ def read_polygons(source: Any) -> Any:
         source = geopandas.GeoDataFrame(geometry=source)
     if not isinstance(source, geopandas.GeoDataFrame):
         raise TypeError(f"Polygons are a GIS file or GeoDataFrame, not a {type(source).__name__}.")
-    source = source[~(source.geometry.isna() | source.geometry.is_empty)]
+    is_blank = source.geometry.isna() | source.geometry.is_empty
+    if is_blank.any() and not is_blank.all():
+        warn(f"Left out the polygons with no shape, at index {listing(source.index[is_blank])}.")
+    source = source[~is_blank]
     if source.empty or (shapely.get_dimensions(source.geometry.values) < 2).any():
         kinds = listing(source.geom_type.unique()) or "nothing"
         raise ValueError(f"Polygons are needed, and these geometries are {kinds}.")
@@ -162,10 +70,15 @@ class Polygons:
         )
         return cls(shapes, frame.crs, nearest_km, outline, owners)
 
+    def is_in_degrees(self, points_crs: Any) -> bool:
+        """Polygons with no CRS are taken to be in that of the points."""
+        crs = self.crs or points_crs
+        return crs is not None and parse_crs(crs).is_geographic
+
     def find(self, x: np.ndarray, y: np.ndarray, crs: Any) -> np.ndarray:
         """The position of the polygon that holds each point, or -1."""
         x, y = transform_points(x, y, crs, self.crs)
-        if (shared := self.crs or crs) is not None and shared.is_geographic:
+        if self.is_in_degrees(crs):
             west, _, east, _ = shapely.total_bounds(self.shapes)
             x = np.where(x > east, x - 360, np.where(x < west, x + 360, x))
         found, order = np.full(len(x), -1), np.argsort(x)
@@ -186,23 +99,3 @@ class Polygons:
             _, nearest = self.outline.query(points, distance_upper_bound=chord_km(self.nearest_km))
             found[lost] = np.append(self.outline_owners, -1)[nearest]
         return found
-
-
-def _labels(regions: Any, column: str | None) -> tuple[str, np.ndarray, list[Any]]:
-    """The column of labels, each polygon's place among the labels, and the sorted labels."""
-    columns = [name for name in regions.columns if name != regions.geometry.name]
-    if column is None:
-        if len(columns) != 1:
-            choices = listing(columns, most=30) or "none"
-            raise ValueError(f"Name the polygons' column of labels. They have {choices}.")
-        column = columns[0]
-    require_names([column], columns)
-    codes, labels = pd.factorize(regions[column].to_numpy(), sort=True)
-    return column, codes, [plain_label(label) for label in labels]
-
-
-def _label_window(polygons: Polygons, grid: Grid, values: np.ndarray, key: Key) -> np.ndarray:
-    y, x = grid.y[key[0]], grid.x[key[1]]
-    east, north = np.meshgrid(x, y)
-    found = polygons.find(east.ravel(), north.ravel(), grid.crs)
-    return values[found].reshape(np.shape(y) + np.shape(x))

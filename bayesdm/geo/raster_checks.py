@@ -43,11 +43,8 @@ def _check_ascii_grid(file: Any) -> None:
         for number, line in enumerate(lines, 1):
             cells = line.rstrip("\x1a\0").split()
             if not lengths and _HEADER.match(line):
-                if line.lstrip().lower().startswith("nodata") and cells[1:2] not in (
-                    ["nan"],
-                    ["NaN"],
-                ):
-                    _refuse_words(file, cells[1:], number, known)
+                if cells[0].lower().startswith("nodata"):
+                    _refuse_words(file, cells[1:], number, known | {"nan", "NaN"})
             elif cells:
                 lengths[len(cells)] += 1
                 if line.translate(_NUMERALS) or "-" in cells or "." in cells:

@@ -52,7 +52,11 @@ def find_rasters(pattern: str | os.PathLike[str]) -> list[str]:
         found = [file for file in matches if file.suffix.lower() not in _SIDECAR_SUFFIXES]
     if not found:
         raise FileNotFoundError(f"No raster file matches {str(path)!r}.")
-    return sorted(map(str, found), key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))
+    return sorted(map(str, found), key=_with_padded_numbers)
+
+
+def _with_padded_numbers(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
 
 
 def open_raster(path: str) -> xr.Dataset:

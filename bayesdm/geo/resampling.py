@@ -1,7 +1,8 @@
 """Putting layers on another grid: choosing the method, and noting what was done."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -11,9 +12,11 @@ from bayesdm.geo.crs import crs_coords, transform_points
 from bayesdm.geo.footprints import Box, sample_cells, windows_under
 from bayesdm.geo.geometry import same_crs
 from bayesdm.geo.grid import Grid
+from bayesdm.geo.lazy import lazy_map
 from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.warping import Warp
 from bayesdm.support.labels import layer_levels, suggestion
+from bayesdm.support.nodata import ends_in_large_code, refuse_nodata_codes
 
 #: Each way to resample, and how a report puts it.
 METHODS = {
@@ -98,10 +101,20 @@ def resampled(
                 f"Layer {name!r} is categorical, and {method!r} would mix its codes. Resample it "
                 "by 'mode' or 'nearest'."
             )
-        variable = variables[name] = Warp(source, target, method, ratios).apply(layer.variable)
+        cells = layer.variable
+        if method not in METHODS_FOR_CLASSES and not layer.encoding.get("codes_are_data"):
+            cells = lazy_map(partial(_free_of_codes, name), cells, cells.dtype)
+        variable = variables[name] = Warp(source, target, method, ratios).apply(cells)
         variable.attrs["resampling"] = method
         variable.attrs["alignment"] = f"Resampled from {source_text} by {METHODS[method]}."
     return _placed(layers, variables, target)
+
+
+def _free_of_codes(name: Hashable, values: np.ndarray) -> np.ndarray:
+    """Once it is averaged with its neighbours, a code such as -9999 can no longer be noticed."""
+    if ends_in_large_code(values):
+        refuse_nodata_codes(values, name)
+    return values
 
 
 def cut(layers: xr.Dataset, target: Grid, origin: str) -> xr.Dataset:

@@ -34,7 +34,8 @@ def as_layers(source: xr.Dataset | xr.DataArray) -> xr.Dataset:
         if "spatial_ref" not in layers.coords or not crs.identical(source.variables["spatial_ref"]):
             layers = layers.assign_coords(spatial_ref=crs)
         layers = _in_crs_units(layers, (x, y))
-    layers = layers.rename({old: new for old, new in ((x, "x"), (y, "y")) if old != new})
+    if (x, y) != ("x", "y"):
+        layers = layers.rename({old: new for old, new in ((x, "x"), (y, "y")) if old != new})
     return unpacked_layers(layers).transpose(..., "y", "x")
 
 
@@ -44,8 +45,12 @@ def layers_and_settings(source: xr.Dataset | xr.DataArray) -> xr.Dataset:
     if isinstance(source, xr.DataArray):
         return layers
     axes = {_find_axis(source, axis) for axis in "xy"}
-    others = [k for k, v in source.data_vars.items() if v.ndim < 2 and axes.isdisjoint(v.dims)]
-    return layers.assign({k: source[k].reset_coords(drop=True) for k in others if k not in layers})
+    settings = {
+        name: setting.reset_coords(drop=True)
+        for name, setting in source.items()
+        if setting.ndim < 2 and axes.isdisjoint(setting.dims) and name not in layers
+    }
+    return layers.assign(settings)
 
 
 def unpacked_layers(layers: xr.Dataset) -> xr.Dataset:

@@ -45,6 +45,20 @@ def _is_called_time(name: Hashable, coordinate: xr.DataArray) -> bool:
     return coordinate.dtype.kind in "iuf" and bool(said & _TIME_NAMES)
 
 
+def within_periods(layers: xr.Dataset, name: Hashable) -> xr.Variable:
+    """A coordinate that is not yet decoded. Dates that end their periods move to the middle.
+
+    Some climate models date the mean of 2000 at midnight on 1 January 2001.
+    """
+    axis = layers.variables[name]
+    bounds = layers.variables.get(axis.attrs.get("bounds"))
+    is_dated = " since " in str(axis.attrs.get("units")).lower()
+    if not is_dated or bounds is None or bounds.shape != (*axis.shape, 2):
+        return axis
+    ends_periods = np.array_equal(axis.values, bounds.values[..., 1])
+    return axis.copy(data=bounds.values.mean(axis=-1)) if ends_periods else axis
+
+
 def decoded_time(name: Hashable, axis: xr.Variable, path: str) -> xr.Variable:
     """A coordinate as dates, if its units say that it holds them."""
     units = str(axis.attrs.get("units", "")).strip()

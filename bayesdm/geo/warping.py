@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -13,7 +13,15 @@ from rasterio.enums import Resampling
 from rasterio.warp import reproject
 from rasterio.windows import Window as RasterWindow
 
-from bayesdm.geo.footprints import Box, Window, columns_round_the_globe, footprint, windows_under
+from bayesdm.geo.footprints import (
+    Box,
+    Window,
+    columns_round_the_globe,
+    footprint,
+    sample_cells,
+    windows_under,
+)
+from bayesdm.geo.geometry import shown_elsewhere
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.lazy import Key, lazy_variable, span_of, within_spans
 
@@ -40,6 +48,12 @@ class Warp:
         sizes = {**variable.sizes, "y": len(self.target.y), "x": len(self.target.x)}
         return lazy_variable(partial(self._read, variable), sizes, variable.dtype, variable.attrs)
 
+    @cached_property
+    def _target_repeats_places(self) -> bool:
+        if self.source.crs is self.target.crs or self.target.is_geographic:
+            return False
+        return bool(shown_elsewhere(self.target, *sample_cells(self.target, 9)).any())
+
     def _read(self, variable: xr.Variable, key: Key) -> np.ndarray:
         rows, asked = map(span_of, key[-2:], self.target.shape)
         columns = asked
@@ -53,6 +67,9 @@ class Warp:
         for step in np.ndindex(maps.shape[:-2]):
             block = self._block(maps[step], Window(rows, columns))
             values[step] = block[:, skipped : skipped + len(asked)]
+        if self._target_repeats_places:
+            x, y = np.meshgrid(self.target.x[asked], self.target.y[rows])
+            values[..., shown_elsewhere(self.target, x, y)] = np.nan
         return within_spans(values, key[-2:])
 
     def _block(self, layer: xr.Variable, block: Window) -> np.ndarray:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
+from bayesdm.support.checks import check_count
+
 DEFAULT_POINTS = 10_000
 
 
@@ -62,14 +64,11 @@ class Background:
             object.__setattr__(self, "target_group", None)
         if self.n is not None and self.ratio is not None:
             raise ValueError("Give the background's size as n or as ratio, not both.")
-        for name in ("n", "ratio", "buffer_km", "exclude_km"):
-            value, kind = getattr(self, name), Integral if name == "n" else Real
-            if value is None or (name == "exclude_km" and value == 0):
-                continue
-            is_number = isinstance(value, kind) and not isinstance(value, bool)
-            if not (is_number and 0 < value < math.inf):
-                whole = "whole " if name == "n" else ""
-                raise ValueError(f"{name} must be a {whole}number above 0, not {value!r}.")
+        if self.n is not None:
+            check_count("n", self.n)
+        _check_positive("ratio", self.ratio)
+        _check_positive("buffer_km", self.buffer_km)
+        _check_positive("exclude_km", self.exclude_km or None)
         if (self.exclude_km or 0) >= (self.buffer_km or math.inf):
             raise ValueError("exclude_km must be less than buffer_km, or no cell is left.")
 
@@ -83,6 +82,12 @@ class Background:
         if self.ratio is not None:
             return max(1, round(self.ratio * presences))
         return self.n or DEFAULT_POINTS
+
+
+def _check_positive(name: str, value: Any) -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if value is not None and not (is_number and 0 < value < math.inf):
+        raise ValueError(f"{name} must be a number above 0, not {value!r}.")
 
 
 def _plain(value: Any) -> Any:

@@ -76,20 +76,21 @@ def draw_background(
         for time, size in zip(times, sizes, strict=True)
         if size
     }
-    own = np.zeros(len(taken))
+    record_weights = np.zeros(len(taken))
     for window, cells, weights in region.weighted_windows(layers):
-        here = np.isin(taken, cells, kind="table")
-        own[here] = 0 if is_shared else weights[np.searchsorted(cells, taken[here])]
+        if not is_shared:
+            here = np.isin(taken, cells, kind="table")
+            record_weights[here] = weights[np.searchsorted(cells, taken[here])]
         for time, reservoir in reservoirs.items():
             barred = taken[:0] if is_shared else taken[occupied.times == time]
             reservoir.offer(cells, weights, _FreeCells(region, layers, window, time, barred))
     _settle_size(design, list(reservoirs.values()))
     drawn = pd.concat(reservoir.drawn().assign(time=t) for t, reservoir in reservoirs.items())
-    sharing = pd.Series(own).groupby([taken, occupied.times]).transform("size").to_numpy()
+    in_same_cell = pd.Series(taken).groupby([taken, occupied.times]).transform("size").to_numpy()
     # A year counts by its share of the records, or more looking would pass for a better climate.
     effort = np.bincount(occupied.times)[np.r_[occupied.times, drawn["time"]]] / len(taken)
     rows, columns = np.unravel_index(drawn["cell"], grid.shape)
-    areas = np.r_[own / sharing, drawn["area"]] * effort
+    areas = np.r_[record_weights / in_same_cell, drawn["area"]] * effort
     return Cells(rows, columns, drawn["time"].to_numpy()), areas
 
 
@@ -134,7 +135,8 @@ class _Region:
                 continue
             cells = (rows[:, None] * len(self.grid.x) + columns).ravel()
             if self.visited is not None:
-                weights = np.isin(cells, self.visited).astype(float)
+                first, last = np.searchsorted(self.visited, [cells[0], cells[-1] + 1])
+                weights = np.isin(cells, self.visited[first:last], kind="table").astype(float)
             elif self.grid.crs is None:
                 weights = np.ones(len(cells))
             else:
@@ -196,7 +198,10 @@ class _FreeCells:
     @cached_property
     def _has_data(self) -> np.ndarray:
         part = self.layers.isel({**self.window, "time": self.time}, missing_dims="ignore").compute()
-        return np.all([~np.isnan(layer.values) for layer in part.values()], axis=0)
+        has_data = np.ones((part.sizes["y"], part.sizes["x"]), bool)
+        for layer in part.data_vars.variables.values():
+            has_data &= ~np.isnan(layer.values)
+        return has_data
 
     def __call__(self, cells: np.ndarray) -> np.ndarray:
         rows, columns = np.divmod(cells, self.layers.sizes["x"])

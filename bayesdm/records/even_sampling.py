@@ -73,6 +73,7 @@ class Reservoir:
         if not len(cells):
             return
         rows, columns = np.divmod(cells, self.grid_width)
+        # The first band of ranks holds about twice the cells needed. No rank reaches 1 / weight.
         low, high = 0.0, 2 * self.size / weights.sum()
         while low < self.limit and low * weights.min() < 1:
             high = min(high, self.limit)
@@ -81,7 +82,8 @@ class Reservoir:
             if len(batch):
                 batch = batch[is_allowed(cells[batch])]
                 self._admit(cells[batch], ranks[batch], weights[batch])
-            low, high = high, 8 * high if high * weights.max() < 1 else np.inf
+            low = high
+            high = 8 * low if low * weights.max() < 1 else np.inf
 
     def shrink(self, size: int) -> None:
         self.size = size

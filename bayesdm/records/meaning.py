@@ -1,11 +1,12 @@
 """What a table means, held in columns, since merge, concat and CSV files drop its attributes."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 import pandas as pd
 
 from bayesdm.geo.coordinates import CRS_COLUMN, coordinate_columns, point_coordinates, table_crs
-from bayesdm.support.labels import as_words, means_background
+from bayesdm.support.labels import distinct_words, means_background
 from bayesdm.support.warning import warn
 
 # The ground that each row of a presence-background table stands for. A survey's rows have none.
@@ -24,16 +25,14 @@ def with_meaning(table: pd.DataFrame, response: str | None = "presence") -> pd.D
             "what the rows mean is lost. Merge on all the columns that they share, or take only "
             "the new columns from the second table."
         )
-    table = table.copy(deep=False)
+    own = _own_columns(table)
+    table = with_bookkeeping(table, own) if own else table.copy(deep=False)
     attrs = table.attrs
     if (crs := table_crs(table)) and not attrs.get("crs"):
         located_by, attrs["crs"] = coordinate_columns(table), crs.to_wkt()
         # Beside a longitude and latitude, x and y are in some other CRS, and must not take theirs.
         if coordinate_columns(table) != located_by:
             del attrs["crs"]
-    if own := _own_columns(table):
-        table = with_bookkeeping(table, own)
-        attrs = table.attrs
     if CRS_COLUMN in own and coordinate_columns(table) == ("x", "y"):
         attrs["coordinates"] = ["x", "y"]
         if table[CRS_COLUMN].nunique() > 1:
@@ -54,13 +53,15 @@ def with_bookkeeping(table: pd.DataFrame, columns: Iterable[str]) -> pd.DataFram
 
 
 def _own_columns(table: pd.DataFrame) -> list[str]:
+    """The columns that are no predictors, going by their names and their order alone."""
     names = list(table.columns)
     own = [name for name in (AREA_COLUMN, CRS_COLUMN) if name in names]
-    if own and "y" in names and "bookkeeping" not in table.attrs and names.index("y") >= 1:
-        # In a training table the layers follow; a column added by hand comes last.
-        is_laid_out = names[names.index("y") - 1] == "x" and own[-1] != names[-1]
-        own += names[names.index("y") + 1 : names.index(own[-1])] if is_laid_out else []
-    return own
+    if not own or "bookkeeping" in table.attrs:
+        return own
+    # In a training table y follows x, and the layers come last; so does a column added by hand.
+    if ("x", "y") not in pairwise(names) or own[-1] == names[-1]:
+        return own
+    return own + names[names.index("y") + 1 : names.index(own[-1])]
 
 
 def has_background(table: pd.DataFrame, response: str | None) -> bool:
@@ -71,4 +72,4 @@ def has_background(table: pd.DataFrame, response: str | None) -> bool:
         return bool(table[AREA_COLUMN].notna().any())
     if response not in table or table[response].dtype.kind != "O":
         return False
-    return any(map(means_background, as_words(table[response]).dropna().unique()))
+    return any(map(means_background, distinct_words(table[response])))

@@ -13,6 +13,7 @@ from bayesdm.records import status
 from bayesdm.records.meaning import AREA_COLUMN, with_meaning
 from bayesdm.records.quality import UNCERTAINTY_COLUMN, not_wild, uncertainty_km
 from bayesdm.records.taxa import other_species
+from bayesdm.records.years import years_in
 from bayesdm.support.columns import find_column
 from bayesdm.support.labels import require_names
 from bayesdm.support.nodata import is_nodata_code
@@ -95,8 +96,9 @@ def read_occurrences(
     east, north, crs = point_coordinates(table, x, y, crs, decimal)
     records = pd.DataFrame({"x": east, "y": north})
     reasons, is_background = _read_status(table, records, presence, keep, decimal)
-    if name := find_column(table, ["year"]) if year in (None, True) else _named(table, year):
-        records["year"] = _years(table[name])
+    year_column = find_column(table, ["year"]) if year in (None, True) else _named(table, year)
+    if year_column:
+        records["year"] = years_in(table[year_column])
     if (radius := uncertainty_km(table, decimal)) is not None:
         records[UNCERTAINTY_COLUMN] = radius
     carried = [name for name in with_meaning(table).attrs.get("bookkeeping", ()) if name in table]
@@ -134,7 +136,7 @@ def _read_status(
     read = name or ("presence" if {AREA_COLUMN, "presence"} <= set(table.columns) else None)
     found: Any = None
     if read:
-        found = status.presences(with_numbers(table[[read]], [read], decimal)[read]).rename(read)
+        found = status.presences(_column_of_numbers(table, read, decimal)).rename(read)
     is_background = status.background_points(table, found)
     if name:
         records["presence"] = found.mask(is_background, 0)
@@ -147,11 +149,17 @@ def _read_status(
         records["presence"] = records.get("presence", 1 - is_background.astype(int))
         is_absent = (records["presence"] == 0).to_numpy() & ~is_background
         reasons["absence among background points"] = is_absent
-        records[AREA_COLUMN] = table.get(AREA_COLUMN, is_background.astype(float))
+        records[AREA_COLUMN] = is_background.astype(float)
+        if AREA_COLUMN in table:
+            records[AREA_COLUMN] = _column_of_numbers(table, AREA_COLUMN, decimal)
     elif not name:
         others = table.drop(columns=[*carried, "x", "y"], errors="ignore")
         status.warn_of_unread_survey(others[~reasons["recorded as absent"]])
     return reasons, is_background
+
+
+def _column_of_numbers(table: pd.DataFrame, name: str, decimal: str | None) -> pd.Series:
+    return with_numbers(table[[name]], [name], decimal)[name]
 
 
 def leave_out(records: pd.DataFrame, reasons: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -179,24 +187,6 @@ def _named(table: pd.DataFrame, choice: Any) -> Any:
     """The column that the user named, or None for False."""
     require_names([choice] if choice else [], table.columns)
     return choice or None
-
-
-def _years(column: pd.Series) -> pd.Series:
-    if column.dtype.kind == "M":
-        return column.dt.year.astype(float)
-    if column.dtype.kind in "iuf":
-        numbers = np.floor(column.astype(float))
-        numbers = numbers.mask(is_nodata_code(numbers.to_numpy()))
-        if numbers.min() > 10_000_000:  # as in 20190314
-            return numbers // 10_000
-        if "date" in str(column.name).lower() and numbers.min() > 9999:  # a spreadsheet's days
-            return _years(pd.to_datetime(numbers, unit="D", origin="1899-12-30"))
-        return numbers
-    # A year of four digits stands out in a date of any order. A span of years has two.
-    years = column.dropna().astype(str).str.replace(r"(?<=^\d)[.,' ](?=\d{3}$)", "", regex=True)
-    found = years.str.split(r"[T ]\d\d:").str[0].str.findall(r"(?<!\d)\d{4}(?!\d)")
-    single = found[found.map(lambda numbers: len(set(numbers)) == 1).astype(bool)]
-    return single.str[0].astype(float).reindex(column.index)
 
 
 def _coordinate_faults(x: np.ndarray, y: np.ndarray, crs: Any) -> dict[str, np.ndarray]:

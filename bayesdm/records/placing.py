@@ -14,11 +14,7 @@ from bayesdm.geo.polygons import Polygons, read_polygons
 from bayesdm.records.background import Background
 from bayesdm.records.drawing import Cells
 from bayesdm.records.meaning import AREA_COLUMN
-from bayesdm.records.occurrences import (
-    SWAPPED,
-    leave_out,
-    refuse_swapped,
-)
+from bayesdm.records.occurrences import SWAPPED, leave_out, refuse_swapped
 from bayesdm.records.quality import UNCERTAINTY_COLUMN
 
 # A record that may lie this many cells away is in its own cell with a chance of one in thirty.
@@ -64,7 +60,7 @@ def layers_by_year(layers: xr.Dataset, records: pd.DataFrame) -> tuple[xr.Datase
     layers = layers.squeeze(dims, drop=True)
     if not dated:
         return layers, None
-    years = pd.Index(years_of(layers["time"]).values)
+    years = pd.Index(years_of(layers["time"]).values // 1)
     if years.has_duplicates:
         raise ValueError(
             "The layers have several times in one year. Reduce them to one, as with "

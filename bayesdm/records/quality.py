@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesdm.support.columns import column_key, columns_called, find_column
-from bayesdm.support.labels import as_words, require_names
-from bayesdm.support.numbers import with_numbers
+from bayesdm.support.labels import YES, distinct_words, has_word, require_names
+from bayesdm.support.numbers import SPACERS, with_numbers
 
 UNCERTAINTY_COLUMN = "uncertainty_km"
 
@@ -17,7 +17,9 @@ _BASIS = ["basisofrecord", "basis", "recordtype", "recordbasis"]
 _ESTABLISHMENT = ["establishmentmeans", "degreeofestablishment", "occurrencestatus"]
 _CAPTIVE_FLAGS = ["captivecultivated", "captive", "cultivated", "iscaptive", "iscultivated"]
 _CAPTIVE_FLAGS += ["iscultivatedobservation"]
-_YES = "(1|true|t|yes|y)$"
+_YES = f"({'|'.join(YES)})$"
+# iNaturalist moves a hidden record within a cell of 0.2°, which is this far from south to north.
+_OBSCURED_KM = 22.0
 # For each kind, columns of Darwin Core, iNaturalist, eBird and BIEN, and how their values begin.
 _SIGNS = {
     "fossil": [(_BASIS, "(sub)?fossil"), (["fossil", "isfossil"], _YES)],
@@ -44,15 +46,22 @@ def not_wild(table: pd.DataFrame, include: Iterable[str]) -> dict[str, np.ndarra
         flagged = np.zeros(len(table), bool)
         for names, pattern in _SIGNS[kind]:
             for name in columns_called(table, names):
-                words = as_words(table[name])
-                matching = [word for word in words.dropna().unique() if re.match(pattern, word)]
-                flagged |= words.isin(matching).to_numpy()
+                matching = [word for word in distinct_words(table[name]) if re.match(pattern, word)]
+                flagged |= has_word(table[name], matching)
         reasons[_REASONS[kind]] = flagged
     return reasons
 
 
 def uncertainty_km(table: pd.DataFrame, decimal: str | None) -> pd.Series | None:
-    """The radius within which each record is said to lie, if a column gives it."""
+    """The radius within which each record lies, if a column gives it or says that it is hidden."""
+    radius = _stated_uncertainty_km(table, decimal)
+    if (name := find_column(table, ["coordinatesobscured"])) is None:
+        return radius
+    least = pd.Series(_OBSCURED_KM, table.index).where(has_word(table[name], YES))
+    return least if radius is None else radius.combine_first(least).clip(lower=least)
+
+
+def _stated_uncertainty_km(table: pd.DataFrame, decimal: str | None) -> pd.Series | None:
     name = find_column(table, _UNCERTAINTY_NAMES)
     if name is None:
         return None
@@ -64,7 +73,7 @@ def uncertainty_km(table: pd.DataFrame, decimal: str | None) -> pd.Series | None
     if column.dtype.kind == "O":
         text = column.astype("str").str.strip().str.lower()
         in_km = text.str.endswith("km") | (in_km & ~text.str.endswith("m"))
-        column = text.str.extract(r"(-?\d[\d.,' ]*(?:e[+-]?\d+)?)")[0].rename(name)
+        column = text.str.extract(rf"(-?\d[\d.,{SPACERS}]*(?:e[+-]?\d+)?)")[0].rename(name)
         column = with_numbers(column.to_frame(), [name], decimal)[name]
     radius = pd.to_numeric(column, errors="coerce").astype(float)
     radius = radius.mask(radius < 0)

@@ -8,7 +8,17 @@ import pandas as pd
 from bayesdm.records.meaning import AREA_COLUMN
 from bayesdm.records.taxa import species_column
 from bayesdm.support.columns import column_key, columns_called, find_column
-from bayesdm.support.labels import ABSENT, PRESENT, as_words, listing, means_background
+from bayesdm.support.labels import (
+    ABSENT,
+    NO,
+    PRESENT,
+    YES,
+    as_words,
+    distinct_words,
+    has_word,
+    listing,
+    means_background,
+)
 from bayesdm.support.warning import warn
 
 # Spellings without case, punctuation or units.
@@ -22,7 +32,6 @@ _BACKGROUND_FLAG = re.compile(r"(is)?(pseudo(abs[a-z]*)?|background|bg)(point)?"
 _ABSENCE_FLAG = re.compile(r"(is)?(absent|absence|notfound|notdetected|unoccupied|vacant)")
 # Columns of GBIF, iNaturalist and eBird, whose own columns of true and false are no survey.
 _DOWNLOAD_MARKS = ["gbifid", "qualitygrade", "globaluniqueidentifier", "submissionid"]
-_YES, _NO = {"1", "true", "t", "yes", "y"}, {"0", "false", "f", "no", "n"}
 _PLAINLY_PRESENT = {"present", "presence", "presences", "pres", "occupied", "detected", "used"}
 
 
@@ -45,9 +54,9 @@ def presences(column: pd.Series) -> pd.Series:
         _check_counts(column)
         found = (column > 0).astype(float).mask(column.isna())
     else:
-        words = as_words(column)
-        found = words.map(dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(ABSENT, 0.0)).astype(float)
-        found[_are_background_words(words)] = 0.0
+        zeros = ABSENT.union(filter(means_background, distinct_words(column)))
+        meanings = dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(zeros, 0.0)
+        found = as_words(column).map(meanings).astype(float)
         if len(unknown := column[found.isna() & column.notna()]):
             raise ValueError(
                 f"Column {column.name!r} has {listing(unknown.unique())}, first in row "
@@ -74,7 +83,7 @@ def _check_counts(column: pd.Series) -> None:
 def _is_flag_of_no_presence(column: pd.Series) -> bool:
     key = column_key(column.name)
     is_so_named = _ABSENCE_FLAG.fullmatch(key) or _BACKGROUND_FLAG.fullmatch(key)
-    return bool(is_so_named) and as_words(column).dropna().isin(_YES | _NO).all()
+    return bool(is_so_named) and distinct_words(column) <= YES | NO
 
 
 def background_points(table: pd.DataFrame, presence: pd.Series | None) -> np.ndarray:
@@ -88,7 +97,7 @@ def background_points(table: pd.DataFrame, presence: pd.Series | None) -> np.nda
     species = species_column(table)
     for name, column in table.items():
         if _BACKGROUND_FLAG.fullmatch(column_key(name)) and _is_flag_of_no_presence(column):
-            marked |= as_words(column).isin(_YES).to_numpy()
+            marked |= has_word(column, YES)
         elif column.dtype.kind == "O" and column.dtype.name != "geometry":
             marked |= _called_background(column, is_species=name == species)
     return marked
@@ -98,17 +107,13 @@ def _called_background(column: pd.Series, is_species: bool) -> np.ndarray:
     """Words such as "random" and "BG" (Bulgaria) count only where the others say presence."""
     if not is_species and column.head(1000).astype(str).nunique() > 20:
         return np.zeros(len(column), bool)
-    words = as_words(column)
-    distinct = set(words.dropna().unique())
+    distinct = distinct_words(column)
     chosen = set(filter(means_background, distinct))
-    if not (distinct - chosen and distinct - chosen <= PRESENT | ABSENT):
+    others = distinct - chosen
+    if not (others & PRESENT and others <= PRESENT | ABSENT):
         is_plain = is_species or len(distinct) == 2
         chosen = {w for w in chosen if w.startswith("pseudo") or (is_plain and w == "background")}
-    return words.isin(chosen).to_numpy()
-
-
-def _are_background_words(words: pd.Series) -> pd.Series:
-    return words.isin([word for word in words.dropna().unique() if means_background(word)])
+    return has_word(column, chosen)
 
 
 def recorded_absent(table: pd.DataFrame) -> np.ndarray:
@@ -116,9 +121,9 @@ def recorded_absent(table: pd.DataFrame) -> np.ndarray:
     absent = np.zeros(len(table), bool)
     for name, column in table.items():
         if column_key(name) in _STATUS_NAMES:
-            absent |= as_words(column).isin(ABSENT - {"a", "f", "n"}).to_numpy()
+            absent |= has_word(column, ABSENT - {"a", "f", "n"})
         elif _ABSENCE_FLAG.fullmatch(column_key(name)):
-            absent |= as_words(column).isin(_YES).to_numpy()
+            absent |= has_word(column, YES)
     return absent
 
 
@@ -139,7 +144,7 @@ def warn_of_unread_survey(table: pd.DataFrame) -> None:
 def _columns_of_few_words(table: pd.DataFrame) -> dict[str, set[str]]:
     # The first rows rule out most columns: a survey has two or three values, and perhaps gaps.
     return {
-        str(name): set(as_words(column).dropna().unique())
+        str(name): distinct_words(column)
         for name, column in table.items()
         if column.dtype.name != "geometry" and column.head(100).map(str).nunique() <= 4
     }

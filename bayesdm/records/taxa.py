@@ -53,8 +53,10 @@ def other_species(
     table: pd.DataFrame, species: str | Sequence[str] | None, is_background: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The rows that are not of the species asked for, by reason."""
-    column = None if species == "all" else species_column(table)
-    if column is None and species in (None, "all"):
+    if isinstance(species, str) and species == "all":
+        return {}
+    column = species_column(table)
+    if column is None and species is None:
         return {}
     if column is None:
         raise ValueError(f"species= needs a column 'species', not {listing(table.columns)}.")

@@ -12,8 +12,9 @@ from bayesdm.geo.geometry import chord_km, to_cartesian_km
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import ensure_layers
 from bayesdm.records.occurrences import leave_out, read_occurrences
-from bayesdm.records.quality import UNCERTAINTY_COLUMN
+from bayesdm.records.quality import not_wild, uncertainty_km
 from bayesdm.records.status import background_points
+from bayesdm.records.taxa import species_column, species_names
 
 
 def thin_records(
@@ -27,7 +28,8 @@ def thin_records(
     """Keep records that are at least a distance apart, or one in each cell.
 
     Records are visited in random order, and each is kept unless one already kept is too near.
-    A survey's presences and absences are thinned alike, and background points are not thinned.
+    Each species is thinned apart from the others. A survey's presences and absences are thinned
+    alike, and background points are not thinned.
 
     Parameters
     ----------
@@ -71,26 +73,49 @@ def thin_records(
     located = np.isfinite(x + y)
     is_background = background_points(records, records.get("presence"))
     order = np.random.default_rng(random_seed).permutation(np.flatnonzero(located & ~is_background))
-    if UNCERTAINTY_COLUMN in records:  # or a vague record, later left out, could oust a precise one
-        is_vague = records[UNCERTAINTY_COLUMN].to_numpy()[order] > (distance_km or 1)
-        order = order[np.argsort(is_vague, kind="stable")]
-    years = pd.factorize(records["year"])[0] if by_year else np.zeros(len(records))
+    order = order[np.argsort(_is_doubtful(records, distance_km or 1)[order], kind="stable")]
+    groups = _groups(records, by_year)[order]
     crowded = np.zeros(len(records), bool)
-    for year in np.unique(years[order]):
-        rows = order[years[order] == year]
-        if distance_km is None:
-            cells = pd.DataFrame(np.transpose(grid.locate(x[rows], y[rows])))
-            crowded[rows] = cells.duplicated() & (cells[0] >= 0)
-        else:
-            crowded[rows] = _crowded(to_cartesian_km(x[rows], y[rows], crs), chord_km(distance_km))
+    if distance_km is None:
+        rows, columns = grid.locate(x[order], y[order])
+        cells = pd.DataFrame({"group": groups, "row": rows, "column": columns})
+        crowded[order] = cells.duplicated() & (rows >= 0)
+    else:
+        points = to_cartesian_km(x, y, crs)
+        for _, group in pd.Series(order).groupby(groups):
+            crowded[group] = _crowded(points[group], chord_km(distance_km))
     return leave_out(records, {"no coordinates": ~located, "thinned": crowded})
 
 
+def _is_doubtful(records: pd.DataFrame, most_km: float) -> np.ndarray:
+    """Records that may be left out later, and so must not oust one that will be used."""
+    doubtful = np.zeros(len(records), bool)
+    for flagged in not_wild(records, records.attrs.get("include", ())).values():
+        doubtful |= flagged
+    if (radius := uncertainty_km(records, None)) is not None:
+        doubtful |= (radius > most_km).to_numpy()
+    return doubtful
+
+
+def _groups(records: pd.DataFrame, by_year: bool) -> np.ndarray:
+    """A number for each species, or each species in each year."""
+    keys = pd.DataFrame({"species": 0, "year": 0}, records.index)
+    if (column := species_column(records)) is not None:
+        keys["species"] = species_names(records[column])
+    if by_year:
+        keys["year"] = records["year"]
+    return keys.groupby(["species", "year"], dropna=False).ngroup().to_numpy()
+
+
 def _crowded(points: np.ndarray, radius: float) -> np.ndarray:
-    tree, crowded = KDTree(points), np.zeros(len(points), bool)
-    nearest = tree.query(points, k=2, distance_upper_bound=radius)[0][:, 1]
-    for position in np.flatnonzero(np.isfinite(nearest)):
+    """Whether each point is within the radius of an earlier one that was not crowded itself."""
+    # A tree cannot divide the thousands of records that share a birding spot or a town's centre.
+    crowded = pd.DataFrame(points).duplicated().to_numpy(copy=True)
+    distinct = np.flatnonzero(~crowded)
+    tree = KDTree(points[distinct], balanced_tree=False)
+    nearest = tree.query(tree.data, k=2, distance_upper_bound=radius)[0][:, 1]
+    for position in distinct[np.isfinite(nearest)]:
         if not crowded[position]:
-            crowded[tree.query_ball_point(points[position], radius)] = True
+            crowded[distinct[tree.query_ball_point(points[position], radius)]] = True
             crowded[position] = False
     return crowded

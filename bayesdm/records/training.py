@@ -1,6 +1,5 @@
 """From records and layers to the table that a model is fitted on."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,16 +15,13 @@ from bayesdm.geo.layers import ensure_layers
 from bayesdm.records.background import Background
 from bayesdm.records.drawing import Cells, draw_background, shares, split_bias
 from bayesdm.records.meaning import AREA_COLUMN
-from bayesdm.records.occurrences import (
-    leave_out,
-    read_occurrences,
-)
+from bayesdm.records.occurrences import leave_out, read_occurrences
 from bayesdm.records.placing import layers_by_year, record_rows, unwanted_records
 from bayesdm.records.quality import UNCERTAINTY_COLUMN
 from bayesdm.records.taxa import species_column, species_names
 from bayesdm.support.labels import layer_levels, listing
-from bayesdm.support.nodata import is_nodata_code
-from bayesdm.support.warning import warn
+from bayesdm.support.nodata import refuse_nodata_codes
+from bayesdm.support.warning import held_warnings, warn
 
 _DESCRIBING = ("long_name", "units")
 
@@ -85,11 +81,7 @@ def training_table(
     >>> list(bd.training_table(records, layers))
     ['presence', 'x', 'y', 'quadrature_area', 'crs', 'bio1', 'bio12']
     """
-    records = (
-        read_occurrences(occurrences, **reading)
-        if by is None
-        else _read_by(occurrences, by, reading)
-    )
+    records = _read_records(occurrences, by, reading)
     if background is not None and AREA_COLUMN in records:
         records = leave_out(records, {"pseudo-absence": (records["presence"] == 0).to_numpy()})
         records = records.drop(columns=AREA_COLUMN)
@@ -102,14 +94,10 @@ def training_table(
         raise ValueError(f"The table has its own {listing(clash)}, so rename or drop that layer.")
     is_survey = has_zeros and AREA_COLUMN not in records
     records = records.assign(presence=records.get("presence", 1))
-    table, cells = record_rows(
-        records,
-        layers,
-        years,
-        not is_survey if one_per_cell is None else one_per_cell,
-        unwanted_records(records, Grid.of(layers), design, max_uncertainty_km),
-        by,
-    )
+    if one_per_cell is None:
+        one_per_cell = not is_survey
+    unwanted = unwanted_records(records, Grid.of(layers), design, max_uncertainty_km)
+    table, cells = record_rows(records, layers, years, one_per_cell, unwanted, by)
     attrs = _attrs(table, layers)
     if not has_zeros:
         rng = np.random.default_rng(random_seed)
@@ -134,8 +122,10 @@ def training_table(
     return _joined(table, surveyed)
 
 
-def _read_by(source: Any, by: str, reading: Mapping[str, Any]) -> pd.DataFrame:
-    """The records of several species, each under one name."""
+def _read_records(source: Any, by: str | None, reading: Mapping[str, Any]) -> pd.DataFrame:
+    """The records; with `by`, those of several species, each under one name."""
+    if by is None:
+        return read_occurrences(source, **reading)
     keep = [by, *np.atleast_1d(reading.get("keep", ())).tolist()]
     records = read_occurrences(source, **{"species": "all", **reading, "keep": keep})
     if species_column(records) == by:
@@ -148,15 +138,17 @@ def _with_own_group(design: Background, source: Any, reading: Mapping[str, Any])
     """`target_group=True` stands for all the species of the records' own source."""
     if design.target_group is not True:
         return design
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # said once already
+    with held_warnings():  # said once already
         group = read_occurrences(source, **{**reading, "species": "all", "presence": False})
     return replace(design, target_group=group)
 
 
 def _read_survey(survey: Any, by: str | None, reading: Mapping[str, Any]) -> pd.DataFrame:
-    """Of the records' options, only the columns to keep are taken to apply to the survey too."""
-    kept = {"keep": reading.get("keep", ())}
-    sites = read_occurrences(survey, **kept) if by is None else _read_by(survey, by, kept)
+    """The records' options apply to the survey too, except those that describe their file."""
+    kept = {name: reading[name] for name in ("keep", "include") if name in reading}
+    if reading.get("year") is False:
+        kept["year"] = False
+    sites = _read_records(survey, by, kept)
     if "presence" not in sites or sites["presence"].all() or AREA_COLUMN in sites:
         raise ValueError(
             "survey= needs presences and true absences. Name the column that tells them apart, "
@@ -212,7 +204,8 @@ def _as_column(values: pd.Series, layer: xr.DataArray) -> pd.Series:
     """Labels in place of a categorical layer's codes; numbers as they are, once checked."""
     levels = layer_levels(layer)
     if levels is None:
-        _refuse_stray_nodata(values)
+        if not layer.encoding.get("codes_are_data"):
+            refuse_nodata_codes(values.to_numpy(float), layer.name)
         if layer.encoding.get("has_legend"):  # as land cover has, but also tree cover in percent
             warn(
                 f"Layer {layer.name!r} has a colour table or legend, as classes do, but is read as "
@@ -228,14 +221,6 @@ def _as_column(values: pd.Series, layer: xr.DataArray) -> pd.Series:
     return values.astype(int).map(levels).astype(labels).cat.remove_unused_categories()
 
 
-def _refuse_stray_nodata(values: pd.Series) -> None:
-    if len(codes := values[is_nodata_code(values.to_numpy(float))]):
-        raise ValueError(
-            f"Layer {values.name!r} holds {codes.min():g}, which looks like a code for nodata. "
-            f"Mask it with open_layers(layers, nodata={codes.min():g})."
-        )
-
-
 def _attrs(records: pd.DataFrame, layers: xr.Dataset) -> dict[str, Any]:
     crs = Grid.of(layers).crs
     own = (AREA_COLUMN, CRS_COLUMN, UNCERTAINTY_COLUMN)
@@ -248,5 +233,5 @@ def _attrs(records: pd.DataFrame, layers: xr.Dataset) -> dict[str, Any]:
             for name, layer in layers.items()
         },
         "left_out": records.attrs["left_out"],
-        "bookkeeping": ["year"] * ("year" in records) + kept,
+        "bookkeeping": ["year", *kept] if "year" in records else kept,
     }

@@ -5,8 +5,8 @@ import gzip
 import io
 import re
 import zipfile
-from collections.abc import Iterable
-from itertools import islice, tee
+from collections.abc import Collection, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from bayesdm.support.numbers import is_number
 
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", r"\N"]
 MISSING += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]  # a spreadsheet's failed formulas
+# Not a Mac's hidden copy, nor the notes that come with an export from iNaturalist.
+_TABLE_IN_ZIP = re.compile(r"(?![_.]|readme).+\.(csv|tsv|txt)", re.IGNORECASE)
 
 
 class _Layout(NamedTuple):
@@ -25,10 +27,13 @@ class _Layout(NamedTuple):
     lines_before_data: int
     narrowest: int
     widest: int
-    numbers: int
+    numbers: list[str]  # the cells below the header that are numbers
 
 
-def read_delimited(path: Path, encoding: str, as_text: bool) -> tuple[list[str], pd.DataFrame]:
+def read_delimited(
+    path: Path, encoding: str, decimal: str | None, labels: Collection[str]
+) -> tuple[list[str], pd.DataFrame]:
+    """The header, and the rows below it in numbered columns."""
     with io.TextIOWrapper(_open_bytes(path), encoding) as file:
         lines = list(islice(file, LINES_TO_JUDGE_BY))
         layout = _best_layout(lines, path.name)
@@ -37,14 +42,12 @@ def read_delimited(path: Path, encoding: str, as_text: bool) -> tuple[list[str],
         file.seek(0)
         for _ in range(layout.lines_before_data):
             file.readline()
-        # Where commas may be decimal, 1.234 may be a thousand, so pandas must not decide.
-        commas = layout.delimiter != "," and re.search(r"\d,\d", "".join(lines))
         rows = pd.read_csv(
             file,
             sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
             header=None,
             names=range(layout.widest),
-            dtype=str if commas or as_text else None,
+            dtype=dict.fromkeys(_kept_as_text(layout, decimal, labels), str),
             quoting=_quoting(lines),
             skipinitialspace=True,
             keep_default_na=False,
@@ -54,11 +57,22 @@ def read_delimited(path: Path, encoding: str, as_text: bool) -> tuple[list[str],
     return layout.header, rows
 
 
+def _kept_as_text(layout: _Layout, decimal: str | None, labels: Collection[str]) -> list[int]:
+    """The positions of the columns in which pandas must not decide what is a number."""
+    has_commas = layout.delimiter != "," and any("," in number for number in layout.numbers)
+    if decimal == "," or has_commas:  # 1.234 may then be a thousand
+        return list(range(layout.widest))
+    named = [position for position, name in enumerate(layout.header) if name.strip() in labels]
+    if layout.widest > len(layout.header):  # R's row numbers have no heading, and shift the rest
+        return named + [position + 1 for position in named]
+    return named
+
+
 def _quoting(lines: list[str]) -> Any:
     """GBIF and eBird quote no field, so a quotation mark in one of their remarks is only text."""
     header = "".join(lines[:1])
-    names = set(header.rstrip().split("\t"))
-    is_bare = '"' not in header and names & {"gbifID", "SAMPLING EVENT IDENTIFIER"}
+    names = set(header.rstrip().lower().split("\t"))
+    is_bare = '"' not in header and names & {"gbifid", "sampling event identifier"}
     return csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL
 
 
@@ -68,17 +82,18 @@ def _refuse_stray_quotes(
     """An unclosed quotation mark, or a ditto mark, makes one cell of the rows that follow it."""
     if quoting == csv.QUOTE_NONE:
         return
-    lines, copies = tee(islice(file, layout.lines_before_data, None))
+    lines: Iterable[str] = islice(file, layout.lines_before_data, None)
     if layout.delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True)
     first = 0
     try:
         for row in reader:
-            spanned = list(islice(copies, reader.line_num - first))
-            # A remark may well run over several lines, but no two of them look like records.
-            if len(spanned) > 1 and sum(_is_record(line, layout) for line in spanned) > 1:
-                raise csv.Error(row)
+            if reader.line_num > first + 1:
+                # A remark may well run over several lines, but no two of them look like records.
+                spanned = layout.delimiter.join(row).split("\n")
+                if sum(_is_record(line, layout) for line in spanned) > 1:
+                    raise csv.Error(row)
             first = reader.line_num
     except csv.Error:  # also for a cell that has grown beyond all bounds
         raise ValueError(
@@ -98,7 +113,7 @@ def _open_bytes(path: Path) -> Any:
     if path.suffix.lower() != ".zip":
         return path.open("rb")
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if re.match(r"[^_.].*\.(csv|tsv|txt)$", name)]
+        names = list(filter(_TABLE_IN_ZIP.fullmatch, archive.namelist()))
         names = ["occurrence.txt"] if "occurrence.txt" in names else names
         if len(names) != 1:
             raise ValueError(f"{path.name} holds {len(names)} tables, not one. Unzip it first.")
@@ -113,7 +128,7 @@ def _best_layout(lines: list[str], file_name: str) -> _Layout:
     for delimiters in ("\t;,|", " "):
         layouts = [layout for one in delimiters if (layout := _layout(lines, one))]
         if layouts:
-            return max(layouts, key=lambda layout: (layout.numbers, len(layout.header)))
+            return max(layouts, key=lambda layout: (len(layout.numbers), len(layout.header)))
     raise ValueError(f"{file_name} has no line that names two or more columns.")
 
 
@@ -128,6 +143,6 @@ def _layout(lines: list[str], delimiter: str) -> _Layout | None:
     if start is None:
         return None
     header, below = rows[start], rows[start + 1 :]
-    numbers = sum(is_number(cell.strip()) for row in below for cell in row[: len(header)])
+    numbers = [cell for row in below for cell in row[: len(header)] if is_number(cell.strip())]
     widths = [len(header), *(len(row) for row in below if len(row) > 1)]
     return _Layout(delimiter, header, ends[start][1], min(widths), max(widths), numbers)

@@ -16,13 +16,15 @@ def header_position(rows: Sequence[Sequence[str]]) -> int | None:
     """The widest row above the first row of data, as titles and notes are narrower."""
     filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
     counts = Counter(len(cells) for cells in reversed(filled) if cells)
-    wide = 0.7 * counts.most_common(1)[0][0] if counts else 0
+    usual_width = counts.most_common(1)[0][0] if counts else 0
+    wide = 0.7 * usual_width  # a row of data may have some empty cells
     above: list[int] = []
     for position, cells in enumerate(filled):
         if len(cells) < 2 or re.match(r"#\s", cells[0]):
             continue
         numbers = sum(map(is_number, cells))
-        if len(cells) >= wide and (numbers == len(cells) or (numbers and above)):
+        is_data = numbers == len(cells) or (numbers and above)
+        if len(cells) >= wide and is_data:
             # A title with a comma in it can be as wide as a narrow table, but a gap follows it.
             return max(above, key=lambda n: (len(filled[n]), bool(filled[n + 1])), default=None)
         above.append(position)
@@ -30,6 +32,7 @@ def header_position(rows: Sequence[Sequence[str]]) -> int | None:
 
 
 def with_header(rows: pd.DataFrame, header: list[str], file_name: str) -> pd.DataFrame:
+    """The columns that have a heading, under it."""
     names = [name.strip() for name in header]
     surplus = rows.iloc[:, len(names) :].notna().any(axis=1)
     if surplus.any():

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,16 @@ from bayesdm.support.warning import warn
 
 type Label = str | int | float | bool
 
+YES = {"1", "true", "t", "yes", "y"}
+NO = {"0", "false", "f", "no", "n"}
 # Labels, in lower case, that say by themselves whether a species was found.
-PRESENT = {"1", "true", "t", "yes", "y", "present", "presence", "p", "detected", "occupied"}
+PRESENT = YES | {"present", "presence", "p", "detected", "occupied"}
 PRESENT |= {"presences", "pres", "found", "seen", "observed", "occurrence", "used"}
-ABSENT = {"0", "false", "f", "no", "n", "absent", "absence", "a", "not detected", "unoccupied"}
+ABSENT = NO | {"absent", "absence", "a", "not detected", "unoccupied"}
 ABSENT |= {"absences", "abs", "undetected", "not found", "not seen", "not observed", "vacant"}
 ABSENT |= {"not present", "non-detection", "nondetection"}
 ABSENT |= {"background", "pseudo-absence", "pseudoabsence"}
+_ZERO_OR_ONE = re.compile(r"[01][.,]0+")  # as they are spelt in a column that is still text
 _BACKGROUND = re.compile(r"pseudo([ _.-]?abs[a-z]*)?|back ?ground|bg|bkg|random|available")
 
 
@@ -32,9 +35,26 @@ def means_background(word: str) -> bool:
 
 def as_words(column: pd.Series) -> pd.Series:
     """A column's labels as trimmed text in lower case, with None for a gap."""
-    codes, values = pd.factorize(column.astype(object))
-    words = np.array([*(label_key(value).strip().lower() for value in values), None], object)
+    codes, values = pd.factorize(column)
+    words = np.array([*map(_word, values), None], object)
     return pd.Series(words[codes], column.index, object)
+
+
+def distinct_words(column: pd.Series) -> set[str]:
+    """The labels that `as_words` gives, once each."""
+    return {_word(value) for value in column.unique().tolist() if pd.notna(value)}
+
+
+def has_word(column: pd.Series, words: Collection[str]) -> np.ndarray:
+    """Whether each row's label, as `as_words` gives it, is one of these."""
+    if not words:
+        return np.zeros(len(column), bool)
+    return as_words(column).isin(words).to_numpy()
+
+
+def _word(value: Any) -> str:
+    word = label_key(value).strip().lower()
+    return word[0] if _ZERO_OR_ONE.fullmatch(word) else word
 
 
 def plain_label(value: Any) -> Label:

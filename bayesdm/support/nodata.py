@@ -44,6 +44,21 @@ def _stands_apart(code: float, count: int, nearest: float) -> bool:
     return bool(nearest / code < reach)
 
 
+def refuse_nodata_codes(values: np.ndarray, layer: Any) -> None:
+    """Raise if a layer's values hold a code that its file does not declare."""
+    if len(codes := values[is_nodata_code(values)]):
+        raise ValueError(
+            f"Layer {layer!r} holds {codes.min():g}, which looks like a code for nodata. Mask it "
+            f"with open_layers(..., nodata={codes.min():g}), or pass nodata=[] if it is data."
+        )
+
+
+def ends_in_large_code(values: np.ndarray) -> bool:
+    """A quick test for many cells: whether the least or the greatest is a code such as -9999."""
+    ends = np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)], np.float32)
+    return bool(np.isin(ends[(ends <= -999) | (ends >= 9999)], _CODES).any())
+
+
 def without_nodata_codes(
     table: pd.DataFrame,
     columns: Iterable[Any],

@@ -10,14 +10,15 @@ import pandas as pd
 from bayesdm.support.warning import warn
 
 PLACEHOLDERS = ["-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "na", "None", "none"]
-_SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _OTHER_MARK = {".": ",", ",": "."}
 _PATTERNS = {
-    mark: rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+|\d+)(?:\{mark}\d*)?"
+    mark: rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other}{SPACERS}]\d{{3}})+|\d+)(?:\{mark}\d*)?"
     rf"|\{mark}\d+|[Ii]nf)(?:[eE][+-]?\d+)?"
     for mark, other in _OTHER_MARK.items()
 }
 _NUMBER = re.compile("|".join(_PATTERNS.values()))
+_WITH_UNIT = r"^[+-]?\d[\d.,]* ?([^\W\d_]{1,3}|%|°[CF]?)$"
 _PART = r"(\d+(?:[.,]\d+)?)"
 _DEGREES = re.compile(
     rf"([NSEW+-])?\s*{_PART}\s*(?:[°º]\s*(?:{_PART}\s*['\u2032\u2019]\s*"
@@ -39,7 +40,7 @@ def with_numbers(
     """
     if decimal not in (None, *_OTHER_MARK):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
-    texts = {name: _text(table[name]) for name in columns if _holds_text(table[name])}
+    texts = {name: _text(table[name]) for name in columns if _may_hold_numbers(table[name])}
     fitting = {name: _fitting_marks(text) for name, text in texts.items()}
     shown = {marks[0] for marks in fitting.values() if len(marks) == 1}
     if any(dtype.kind == "f" for dtype in table.dtypes):
@@ -49,10 +50,9 @@ def with_numbers(
         if marks := fitting[name]:
             mark = marks[0] if len(marks) == 1 else decimal or _likely_mark(text, shown)
             numbers = _parsed(text, mark)
-            is_fraction = numbers % 1 > 0
-            merges = name in labels and numbers[is_fraction].nunique() < text[is_fraction].nunique()
-            table[name] = (text if merges else numbers).reindex(table.index)
-        elif text.str.lower().isin(["true", "false"]).all():
+            stays_text = name in labels and _merges_labels(text, numbers)
+            table[name] = (text if stays_text else numbers).reindex(table.index)
+        elif all(cell.lower() in ("true", "false") for cell in text):
             table[name] = (text.str.lower() == "true").reindex(table.index)
         else:
             _flag_stray_text(text)
@@ -65,6 +65,8 @@ def coordinate_numbers(table: pd.DataFrame, columns: list[Any], decimal: str | N
     angles = {}
     for name in (name for name in columns if _holds_text(table[name])):
         text = _text(table[name])
+        if _fitting_marks(text):
+            continue
         text = text[text.str.contains(r"\d")]  # words such as "unknown" give no coordinate
         plain = text.map(is_number).astype(bool)
         angles[name] = pd.Series(
@@ -88,12 +90,28 @@ def _angle(column: Any, row: Any, text: str) -> float:
     )
 
 
+def _merges_labels(text: pd.Series, numbers: pd.Series) -> bool:
+    """Whether different labels, such as 1.1 and 1.10, would become one number."""
+    is_fraction = numbers % 1 > 0
+    return numbers[is_fraction].nunique() < text[is_fraction].nunique()
+
+
 def _holds_text(column: pd.Series) -> bool:
     return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
 
 
+def _may_hold_numbers(column: pd.Series) -> bool:
+    """Whether this is text, unless its first cells show at little cost that it is words."""
+    if not _holds_text(column):
+        return False
+    first = _text(column.dropna().head(100))
+    return first.empty or bool(first.str.match(r"[\d+.,-]|inf$|true$|false$", case=False).any())
+
+
 def _text(column: pd.Series) -> pd.Series:
-    text = column.dropna().astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
+    filled = column.dropna()
+    cells = [str(cell).strip().replace("\N{MINUS SIGN}", "-") for cell in filled.tolist()]
+    text = pd.Series(cells, filled.index, "str", column.name)
     return text[~text.isin(PLACEHOLDERS)]
 
 
@@ -118,14 +136,22 @@ def _likely_mark(text: pd.Series, shown: set[str]) -> str:
 
 
 def _parsed(text: pd.Series, mark: str) -> pd.Series:
-    plain = str.maketrans(mark, ".", _OTHER_MARK[mark] + _SPACERS)
+    plain = str.maketrans(mark, ".", _OTHER_MARK[mark] + SPACERS)
     cells = "\0".join(text.tolist()).translate(plain).split("\0")[: len(text)]
     return pd.to_numeric(pd.Series(cells, text.index, object)) if cells else text.astype(float)
 
 
 def _flag_stray_text(text: pd.Series) -> None:
     """A few stray cells would turn a column of measurements into hundreds of categories."""
-    if not text.head(100).map(is_number).mean() > 0.7:
+    first = text.head(100)
+    units = first.str.extract(_WITH_UNIT)[0]
+    if units.nunique() == 1 and first[units.notna()].nunique() > max(10, 0.5 * first.nunique()):
+        warn(
+            f"Column {text.name!r} is read as text, because its numbers have a unit, as in "
+            f"{first[units.notna()].iloc[0]!r}. Put the unit in the heading alone."
+        )
+        return
+    if not first.map(is_number).mean() > 0.7:
         return
     stray = text[~text.map(is_number)]
     if stray.empty:

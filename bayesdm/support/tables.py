@@ -77,7 +77,7 @@ def read_cells(
         if suffix in (".xlsx", ".xlsm"):
             header, rows = _read_sheet(path, sheet)
         else:
-            header, rows = read_delimited(path, encoding, as_text=decimal == "," or bool(labels))
+            header, rows = read_delimited(path, encoding, decimal, labels)
     except UnicodeError as error:
         raise ValueError(
             f"{path.name} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
@@ -123,18 +123,27 @@ def _read_sheet(path: Path, sheet: str | None) -> tuple[list[str], pd.DataFrame]
 
 def _tidied(table: pd.DataFrame, file_name: str) -> pd.DataFrame:
     """Text trimmed, without blank rows, or the headers that joining files leaves among the rows."""
-    texts = [name for name, dtype in table.dtypes.items() if dtype.kind == "O"]
-    for name in texts:
-        column = table[name].map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
-        table[name] = column.mask(column.isin(MISSING))
-    filled = table.notna()
-    filled[texts] &= ~table[texts].isin(PLACEHOLDERS)
-    kept = filled.any(axis=1)
-    if len(texts) == table.shape[1]:
-        kept &= (table != texts).any(axis=1)
-    if not kept.any():
+    for name, column in table.items():
+        if column.dtype.kind == "O":
+            table[name] = _trimmed(column)
+    # Only a row that is blank or a header in its first cell needs a look at the others.
+    first = table.iloc[:, 0]
+    doubtful = table[first.isna() | first.isin([*PLACEHOLDERS, first.name])]
+    is_blank = (doubtful.isna() | doubtful.isin(PLACEHOLDERS)).all(axis=1)
+    is_header = (doubtful.astype(object) == list(table.columns)).all(axis=1)
+    table = table.drop(doubtful.index[is_blank | is_header])
+    if table.empty:
         raise ValueError(f"{file_name} has no rows below its header.")
-    last = table[kept].iloc[-1].dropna().iloc[0]
+    last = table.iloc[-1].dropna().iloc[0]
     if re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", str(last), re.IGNORECASE):
         raise ValueError(f"{file_name} ends in a row {last!r}, which is no record. Delete it.")
-    return table[kept].infer_objects().reset_index(drop=True)
+    return table.infer_objects().reset_index(drop=True)
+
+
+def _trimmed(column: pd.Series) -> pd.Series:
+    """Text without the spaces round it, and NaN for the ways of writing a missing value."""
+    texts = {cell for cell in column.unique().tolist() if isinstance(cell, str)}
+    if texts.isdisjoint(MISSING) and all(text == text.strip() for text in texts):
+        return column
+    column = column.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
+    return column.mask(column.isin(MISSING))

@@ -108,3 +108,18 @@ def test_the_missing_end_of_a_raw_file_is_not_read_as_zeros(tmp_path):
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(ValueError, match="cut short"):
         bd.open_layers(path)
+
+
+def test_a_code_beside_the_declared_nodata_is_not_averaged_with_the_data(raster):
+    fine = raster("rain", np.array([[1, -9999], [3, 5]], "float32"), 0, 4, 1, nodata=-3.4e38)
+    coarse = raster("coarse", np.ones((2, 2), "float32"), 0, 4, 2)
+    with pytest.raises(ValueError, match="'rain' holds -9999"):
+        bd.open_layers(fine, like=coarse).load()
+    assert bd.open_layers(fine, like=coarse, nodata=-9999)["rain"][0, 0] == 3
+    assert bd.open_layers(fine, like=coarse, nodata=[])["rain"][0, 0] == -2497.5
+
+
+def test_codes_that_are_said_to_be_data_reach_the_training_table(raster):
+    layers = bd.open_layers(raster("depth", [[-9999.0, -10], [-20, -30]], 0, 4, 1), nodata=[])
+    table = bd.training_table(pd.DataFrame({"lon": [0.5], "lat": [3.5]}), layers)
+    assert table["depth"].tolist() == [-9999, -10, -20, -30]

@@ -268,3 +268,67 @@ def test_dates_as_numbers_give_their_year(dates):
         2019,
         2020,
     ]
+
+
+@pytest.mark.parametrize("zero", ["0", "0.0", "0,00"])
+@pytest.mark.parametrize("keep", [[], ["site"]])
+def test_a_count_of_zero_is_no_presence_however_it_is_spelt(file, zero, keep):
+    text = f"lon;lat;count;site\n7;48;X;a\n8;48;{zero};b\n9;48;10;c\n"
+    with pytest.warns(UserWarning, match=r"recorded as absent \(1\)"):
+        assert bd.read_occurrences(file(text), keep=keep)["x"].tolist() == [7, 9]
+
+
+@pytest.mark.parametrize("radius", ["1694", "1 694", "1\u00a0694", "1\u202f694 m", "1.694 km"])
+def test_an_uncertainty_keeps_its_thousands(file, radius):
+    records = bd.read_occurrences(file(f"lon,lat,uncertainty_m\n7.5,48,{radius}\n"))
+    assert records["uncertainty_km"].tolist() == [pytest.approx(1.694)]
+
+
+def test_a_hidden_place_is_vague_whatever_its_accuracy():
+    export = pd.concat([FRAME] * 2).assign(coordinates_obscured=[False, True, True, True])
+    records = bd.read_occurrences(export.assign(positional_accuracy=[5, 5, None, 90_000]))
+    assert records["uncertainty_km"].tolist() == [0.005, 22, 22, 90]
+
+
+def test_an_export_of_inaturalist_is_found_beside_its_readme(tmp_path):
+    with zipfile.ZipFile(tmp_path / "observations.csv.zip", "w") as archive:
+        archive.writestr("README.txt", "About these data")
+        archive.writestr("observations.csv", FRAME.to_csv(index=False))
+    assert coordinates(bd.read_occurrences(tmp_path / "observations.csv.zip")) == POINTS
+
+
+def test_the_side_of_a_study_area_is_not_taken_for_a_hemisphere():
+    assert coordinates(bd.read_occurrences(FRAME.assign(east_west=["W", "E"]))) == POINTS
+    with pytest.raises(ValueError, match="may or may not give the hemisphere"):
+        bd.read_occurrences(FRAME.assign(NS=["N", "S"]))
+
+
+def test_bulgaria_beside_norway_is_no_background():
+    assert "presence" not in bd.read_occurrences(FRAME.assign(countryCode=["BG", "NO"]))
+
+
+def test_species_may_be_chosen_by_an_array():
+    table = FRAME.assign(species=["Yucca elata", "Yucca baccata"])
+    assert len(bd.read_occurrences(table, species=table["species"].unique())) == 2
+
+
+def test_a_column_of_dates_may_mix_their_spellings():
+    dates = ["2019", "20190314", "43538", "14 March 2019", "2019-03-14 9:30 AM -0700", 2019.5]
+    table = pd.DataFrame({"lon": 7.5, "lat": 48.0, "date": dates})
+    assert bd.read_occurrences(table, year="date")["year"].tolist() == [2019] * 6
+
+
+def test_areas_with_decimal_commas_are_numbers(file):
+    text = "presence;x;y;quadrature_area\n1;7;48;0,5\n0;8;48;12,25\n"
+    assert bd.read_occurrences(file(text))["quadrature_area"].tolist() == [0.5, 12.25]
+
+
+def test_labels_stay_apart_after_the_row_numbers_of_r(file):
+    table = read_table(file('"plot" "depth"\n"1" 1.1 4\n"2" 1.10 5\n'), labels=["plot"])
+    assert table.to_dict("list") == {"plot": ["1.1", "1.10"], "depth": [4, 5]}
+
+
+def test_measurements_with_their_unit_do_not_become_categories_in_silence(file):
+    rows = "".join(f"{n},{800 + n} m\n" for n in range(20))
+    with pytest.warns(UserWarning, match="'elevation' is read as text.*'800 m'"):
+        read_table(file(f"site,elevation\n{rows}"))

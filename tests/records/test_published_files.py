@@ -207,3 +207,27 @@ def test_a_heading_without_brackets_gives_its_hemisphere():
     typed = RECORD.set_axis(["Long °W", "Lat °S"], axis=1)
     records = bd.read_occurrences(typed, x="Long °W", y="Lat °S", crs=4326)
     assert records[["x", "y"]].to_numpy().tolist() == [[-10.5, -49.5]]
+
+
+@pytest.mark.parametrize("days", [[0, 365, 730], [182, 547, 912], [365, 730, 1095]])
+def test_a_mean_belongs_to_its_year_wherever_in_it_the_date_lies(tmp_path, days):
+    attrs = {"units": "days since 2000-01-01", "calendar": "noleap", "bounds": "time_bnds"}
+    means = np.broadcast_to(np.arange(2000.0, 2003)[:, None, None], (3, 2, 2))
+    bounds = [[0, 365], [365, 730], [730, 1095]]
+    xr.Dataset(
+        {"tas": (("time", "lat", "lon"), means), "time_bnds": (("time", "end"), bounds)},
+        {"time": ("time", days, attrs), "lat": [48.5, 49.5], "lon": [10.5, 11.5]},
+    ).to_netcdf(tmp_path / "tas.nc")
+    table = bd.training_table(RECORD.assign(year=2001), tmp_path / "tas.nc")
+    assert set(table["tas"]) == {2001}
+
+
+def test_a_box_on_a_grid_about_a_rotated_pole_is_in_true_degrees():
+    pole = {"grid_north_pole_latitude": 39.25, "grid_north_pole_longitude": -162.0}
+    crs = pyproj.CRS.from_cf({"grid_mapping_name": "rotated_latitude_longitude", **pole})
+    axis = np.arange(-20, 20, 0.5)
+    to_true = pyproj.Transformer.from_crs(crs, 4326, always_xy=True)
+    _, latitude = to_true.transform(*np.meshgrid(axis, axis))
+    layers = xr.Dataset({"north": (("y", "x"), latitude)}, {"y": axis, "x": axis})
+    north = bd.open_layers(layers, crs=crs, area=(0, 42, 10, 48))["north"]
+    assert 42 < north.min() < 42.5 and 47.5 < north.max() < 48

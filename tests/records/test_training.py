@@ -257,6 +257,56 @@ def test_thinning_by_cell_and_year():
     assert len(bd.thin_records(records, layers=WORLD, by_year=True)) == 3
 
 
+@pytest.mark.parametrize("by", [{"distance_km": 50}, {"layers": WORLD}])
+def test_no_record_is_ousted_by_another_species_or_by_one_that_will_be_left_out(by):
+    records = degrees(*[(1.1, 1.1)] * 40).assign(
+        species=["Abies alba", "Picea abies"] * 20,
+        basisOfRecord=["FOSSIL_SPECIMEN"] * 20 + ["HUMAN_OBSERVATION"] * 20,
+        coordinateUncertaintyInMeters=[10] * 22 + [90_000] * 18,
+        number=range(40),
+    )
+    assert bd.thin_records(records, **by)["number"].tolist() == [20, 21]
+
+
+@pytest.mark.parametrize("crs", ["ESRI:54008", "ESRI:54009", "EPSG:8857"])
+def test_the_corners_of_a_world_map_are_no_part_of_the_world(crs):
+    grid = ruler(np.arange(-199, 200, 2) * 1e5, np.arange(-99, 100, 2) * 1e5, crs)
+    assert float(cell_area_km2(grid).sum()) == pytest.approx(510e6, rel=0.015)
+    filled = bd.open_layers(WORLD, like=grid, resampling="nearest")["e"].count()
+    assert int(filled) * 200**2 == pytest.approx(510e6, rel=0.015)
+
+
+def test_cells_beyond_the_antimeridian_have_their_area():
+    area = cell_area_km2(ruler(np.arange(195, 205) * 1e5, [-5e4, 5e4], "EPSG:3857"))
+    np.testing.assert_allclose(area, 100**2, rtol=0.01)
+
+
+def test_a_bare_polygon_limits_layers_that_take_their_crs_from_the_records():
+    layers = ruler(np.arange(500, 520) * 1e3, np.arange(4000, 4020) * 1e3).drop_vars("spatial_ref")
+    design = {"polygon": shapely.box(499_500, 3_999_500, 509_500, 4_009_500)}
+    record = pd.DataFrame({"x": [505e3], "y": [4005e3]})
+    assert len(bd.training_table(record, layers, crs=32611, background=design)) == 100
+
+
+@pytest.mark.parametrize("nearest_km", [0, 60])
+def test_cells_get_the_labels_of_the_points_at_their_centres(nearest_km):
+    rng = np.random.default_rng(0)
+    discs = shapely.buffer(shapely.points(rng.uniform([0, 38], [16, 50], (6, 2))), [0.1, 1, 4] * 2)
+    zones = geopandas.GeoDataFrame({"zone": range(1, 7)}, geometry=discs, crs=4326)
+    layers = ruler(np.linspace(0, 16, 170), np.linspace(50, 38, 130))
+    cells = bd.label_cells(layers, zones, nearest_km=nearest_km).to_dataframe().reset_index()
+    with pytest.warns(UserWarning, match="in no polygon"):
+        points = bd.label_points(cells, zones, nearest_km=nearest_km)
+    np.testing.assert_array_equal(cells["zone"], points["zone"].astype(float))
+
+
+def test_a_polygon_with_no_shape_is_not_dropped_in_silence():
+    zones = bd.datasets.virtual_regions()
+    zones.loc[2, "geometry"] = None
+    with pytest.warns(UserWarning, match="no shape, at index 2"):
+        bd.label_cells(LANDSCAPE, zones)
+
+
 def test_areas_and_distances_agree_with_geodesy():
     assert float(cell_area_km2(WORLD).sum()) == pytest.approx(510_065_622, rel=1e-7)
     equal_area = ruler(np.arange(4e6, 4.1e6, 1e3), np.arange(3e6, 3.1e6, 1e3), "EPSG:3035")
