@@ -1,10 +1,11 @@
 """A measurement with normal errors."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from bayesdm.families.family import Family
+from bayesdm.families.family import DispersionDensity, Family
 from bayesdm.families.priors import HalfStudentT, PositivePrior
 
 
@@ -32,6 +33,12 @@ class Gaussian(Family):
     ) -> tuple[np.ndarray, np.ndarray]:
         precision = np.ones_like(eta) / dispersion**2
         return (y - eta) * precision, precision
+
+    def dispersion_density(
+        self, eta: np.ndarray, y: np.ndarray, size: Any, weights: np.ndarray
+    ) -> DispersionDensity:
+        rows, squares = float(weights.sum()), float(weights @ np.square(y - eta))
+        return lambda sigma: -rows * math.log(sigma) - squares / sigma**2 / 2
 
     def variance(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> np.ndarray:
         return np.broadcast_to(np.square(dispersion), mean.shape)

@@ -40,10 +40,10 @@ class Likelihood:
         prior = family.dispersion_prior(y) if family.dispersion else None
         return cls(family, y, size, weights, family.first_dispersion(y), prior)
 
+    @np.errstate(over="ignore")
     def log_density(self, eta: np.ndarray, dispersion: float | None = None) -> float:
         """Of all rows, at the present dispersion unless given another."""
-        with np.errstate(over="ignore"):
-            rows = self.family.log_density(eta, self.y, dispersion or self.dispersion, self.size)
+        rows = self.family.log_density(eta, self.y, dispersion or self.dispersion, self.size)
         return float(rows.sum() if self.weights is None else rows @ self.weights)
 
     def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

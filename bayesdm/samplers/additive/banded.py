@@ -5,6 +5,7 @@ The dense rows are a `border` (dense row, band column) and a square `corner`.
 """
 
 import ctypes
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -13,6 +14,10 @@ import numpy as np
 from numba.extending import get_cython_function_address
 
 from bayesdm.numeric.jit import FAST_MATH, kernel, reduction
+
+# Up to this size, calling LAPACK takes longer than the factorising.
+_SMALL_CORNER = 32
+_NOT_DEFINITE = "The matrix is not positive definite."
 
 
 class BandFactor(NamedTuple):
@@ -44,19 +49,30 @@ class Factor(NamedTuple):
 def factor_band(band: np.ndarray, border: np.ndarray) -> BandFactor:
     """Overwrites both. Raises `LinAlgError` unless the band is positive definite."""
     size, width = band.shape
-    numbers = [ctypes.c_int(value) for value in (size, width - 1, width, 0)]
-    columns, bandwidth, stride, failure = map(ctypes.byref, numbers)
-    _lapack_banded_cholesky()(b"L", columns, bandwidth, band.ctypes.data, stride, failure)
-    if numbers[-1].value:
-        raise np.linalg.LinAlgError("The matrix is not positive definite.")
-    _solve_band_for_rows(band, border)
-    return BandFactor(band, border, border @ border.T, float(np.log(band[:, 0]).sum()))
+    if width == 1:
+        np.sqrt(band, out=band)
+    else:
+        numbers = [ctypes.c_int(value) for value in (size, width - 1, width, 0)]
+        columns, bandwidth, stride, failure = map(ctypes.byref, numbers)
+        _lapack_banded_cholesky()(b"L", columns, bandwidth, band.ctypes.data, stride, failure)
+        if numbers[-1].value:
+            raise np.linalg.LinAlgError(_NOT_DEFINITE)
+    log_determinant = _finish_band(band, border)
+    return BandFactor(band, border, border @ border.T, log_determinant)
 
 
 def factor_corner(banded: BandFactor, corner: np.ndarray) -> Factor:
     """Only the corner's lower triangle is read."""
-    lower = np.linalg.cholesky(corner - banded.border_gram)
-    return Factor(banded, lower, banded.log_determinant + float(np.log(lower.diagonal()).sum()))
+    lower = corner - banded.border_gram
+    if len(lower) <= _SMALL_CORNER:
+        log_determinant = _small_cholesky(lower)
+    else:
+        lower = np.linalg.cholesky(lower)
+        log_determinant = float(np.log(lower.diagonal()).sum())
+    log_determinant += banded.log_determinant
+    if not math.isfinite(log_determinant):
+        raise np.linalg.LinAlgError(_NOT_DEFINITE)
+    return Factor(banded, lower, log_determinant)
 
 
 @cache
@@ -112,9 +128,26 @@ def _solve_band(band: np.ndarray, x: np.ndarray) -> None:
 
 
 @kernel(fastmath=FAST_MATH)
-def _solve_band_for_rows(band: np.ndarray, rows: np.ndarray) -> None:
-    for i in range(len(rows)):
-        _solve_band(band, rows[i])
+def _finish_band(band: np.ndarray, border: np.ndarray) -> float:
+    """Given the band's factor, turn the border into its own. Returns the log determinant."""
+    for i in range(len(border)):
+        _solve_band(band, border[i])
+    log_determinant = 0.0
+    for j in range(len(band)):
+        log_determinant += math.log(band[j, 0])
+    return log_determinant
+
+
+@kernel(fastmath=FAST_MATH)
+def _small_cholesky(matrix: np.ndarray) -> float:
+    """Overwrites the lower triangle. Returns the factor's log determinant."""
+    log_determinant = 0.0
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            rest = matrix[i, j] - _dot(matrix[i], matrix[j, :j])
+            matrix[i, j] = rest / matrix[j, j] if j < i else math.sqrt(rest)
+        log_determinant += math.log(matrix[i, i])
+    return log_determinant
 
 
 @kernel(fastmath=FAST_MATH)

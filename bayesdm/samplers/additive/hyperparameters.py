@@ -1,6 +1,7 @@
 """The moves of one block's hyperparameters, which carry its coefficients along."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,13 @@ _FARTHEST = 100
 _CHEAP_OPERATIONS = 3e6
 
 
+class _Setting(NamedTuple):
+    free: np.ndarray
+    values: np.ndarray
+    dispersion: float | None
+    log_prior: float  # of `free`
+
+
 class HyperparameterMoves:
     """Works on a block's free coordinates, and then the log dispersion if that joins in."""
 
@@ -21,56 +29,67 @@ class HyperparameterMoves:
         self, joint: JointMoves, block: Block, likelihood: Likelihood, with_dispersion: bool
     ) -> None:
         self.block, self._joint, self._likelihood = block, joint, likelihood
-        self.values = np.array([*block.hyperparameters.values()])
         self._dispersion_prior = likelihood.dispersion_prior if with_dispersion else None
+        self._size = len(block.hyperparameters)
         is_cheap = joint.system.layout.operations + 500 * len(likelihood.y) < _CHEAP_OPERATIONS
         # Most of a small problem's time is overhead, which a second attempt does not repeat.
-        self.attempts = 2 if is_cheap and len(self.values) > 1 else 1
-        self._proposal = HyperparameterProposal(len(self._free()))
+        self.attempts = 2 if is_cheap and self._size > 1 else 1
+        self._now = self._setting_at(np.array([*block.hyperparameters.values()]))
+        self._proposal = HyperparameterProposal(len(self._now.free))
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._now.values
+
+    def start_from(self, values: np.ndarray) -> None:
+        """Call before any moves, since others may have changed these or the dispersion."""
+        if values is not self.values or self._likelihood.dispersion != self._now.dispersion:
+            self._now = self._setting_at(values)
 
     def draw(self, rng: np.random.Generator, is_warming_up: bool) -> None:
-        now = self._free()
-        new, log_ratio = self._proposal.propose(now, rng)
-        trial = self._trial(now, new)
+        free, log_ratio = self._proposal.propose(self._now.free, rng)
+        setting, trial = self._trial(free)
         acceptance = chance(trial.gain + log_ratio)
-        if is_accepted := rng.random() < acceptance:
-            self._accept(new, trial)
+        if rng.random() < acceptance:
+            self._accept(setting, trial)
         if is_warming_up:
-            self._proposal.learn(new if is_accepted else now, acceptance)
+            self._proposal.learn(self._now.free, acceptance)
 
     def refit(self, climbs: bool) -> None:
         """During warm-up: reshape the proposal, and if asked go to the mode."""
-        now = self._free()
-        mode = self._proposal.refit(now, lambda new: self._trial(now, new).gain)
-        if climbs and (trial := self._trial(now, mode)).gain > 0:
-            self._accept(mode, trial)
+        mode = self._proposal.refit(self._now.free, lambda free: self._trial(free)[1].gain)
+        if climbs:
+            setting, trial = self._trial(mode)
+            if trial.gain > 0:
+                self._accept(setting, trial)
 
-    def _free(self) -> np.ndarray:
-        dispersion = [self._likelihood.dispersion] if self._dispersion_prior else []
-        return np.append(self.block.to_free(self.values), np.log(dispersion))
+    def _setting_at(self, values: np.ndarray) -> _Setting:
+        dispersion, free = self._likelihood.dispersion, self.block.to_free(values)
+        if self._dispersion_prior:
+            free = np.append(free, math.log(dispersion))
+        return _Setting(free, values, dispersion, self._read(free).log_prior)
 
-    def _read(self, free: np.ndarray) -> tuple[np.ndarray, float | None, float]:
-        """The hyperparameters, the dispersion, and the log prior density of `free`."""
-        values, density = self.block.from_free(free[: len(self.values)])
+    def _read(self, free: np.ndarray) -> _Setting:
+        values, density = self.block.from_free(free[: self._size])
         if not math.isnan(density):
             density += self.block.log_prior(values)
-        if self._dispersion_prior is None:
-            return values, self._likelihood.dispersion, density
-        dispersion = math.exp(free[-1])
-        density += self._dispersion_prior.log_density(dispersion) + free[-1]
-        return values, dispersion, density
+        dispersion = self._likelihood.dispersion
+        if self._dispersion_prior:
+            dispersion = math.exp(free[-1])
+            density += self._dispersion_prior.log_density(dispersion) + free[-1]
+        return _Setting(free, values, dispersion, density)
 
-    def _trial(self, now: np.ndarray, new: np.ndarray) -> Trial:
-        refused = Trial(self._joint.gaussian, self._joint.point, -math.inf)
-        if not np.abs(new).max() < _FARTHEST:
+    def _trial(self, free: np.ndarray) -> tuple[_Setting, Trial]:
+        refused = self._now, Trial(self._joint.point, -math.inf)
+        if not all(abs(value) < _FARTHEST for value in free.tolist()):
             return refused
-        values, dispersion, prior = self._read(new)
-        if not math.isfinite(prior):
+        new = self._read(free)
+        if not math.isfinite(new.log_prior):
             return refused
-        trial = self._joint.trial(self.block, self.block.precision_root(values), dispersion)
-        trial.gain += prior - self._read(now)[2]
-        return trial
+        trial = self._joint.trial(self.block, self.block.precision_root(new.values), new.dispersion)
+        trial.gain += new.log_prior - self._now.log_prior
+        return new, trial
 
-    def _accept(self, free: np.ndarray, trial: Trial) -> None:
-        self.values, self._likelihood.dispersion, _ = self._read(free)
-        self._joint.gaussian, self._joint.point = trial.gaussian, trial.point
+    def _accept(self, setting: _Setting, trial: Trial) -> None:
+        self._now, self._likelihood.dispersion = setting, setting.dispersion
+        self._joint.point = trial.point

@@ -4,7 +4,9 @@ The prior and the surrogate make a Gaussian with precision L L' and mean L'^-1 h
 its whitened coordinates z = L' coefficients - h, and is tested against the true posterior.
 """
 
+import cmath
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +16,7 @@ from bayesdm.samplers.additive.banded import Factor
 from bayesdm.samplers.additive.layout import Layout
 from bayesdm.samplers.additive.surrogate import Surrogate
 from bayesdm.samplers.additive.system import Roots, System
-from bayesdm.samplers.additive.tuning import Leaps
+from bayesdm.samplers.additive.tuning import Kicks
 from bayesdm.samplers.likelihood import Likelihood
 
 _MOST_NEWTON_STEPS, _MOST_HALVINGS = 100, 60
@@ -32,13 +34,14 @@ class Gaussian:
 @dataclass(slots=True)
 class Point:
     coefficients: np.ndarray  # less their prior means
-    values: np.ndarray  # (row,)
-    log_density: float  # of the data and the coefficients, without the prior's determinant
+    eta: np.ndarray  # (row,): the whole linear predictor
+    gaussian: Gaussian  # whose priors and dispersion it is judged by
+    # Kept by `JointMoves.log_density`, which an exact draw never calls.
+    known_density: float | None = None
 
 
 @dataclass(slots=True)
 class Trial:
-    gaussian: Gaussian
     point: Point
     gain: float  # in log density
 
@@ -46,58 +49,79 @@ class Trial:
 class JointMoves:
     """Call `condition` with all that other samplers may have changed, and then any moves."""
 
-    gaussian: Gaussian
     point: Point
 
     def __init__(self, layout: Layout, likelihood: Likelihood, rng: np.random.Generator) -> None:
         self.system, self._likelihood, self._rng = System(layout), likelihood, rng
+        # The surrogate's arrays that have been summed over rows. A new fit makes new arrays.
+        self._slope: np.ndarray | None = None
         self._curvature: np.ndarray | None = None
-        self._leaps = Leaps()
+        self._kicks = Kicks()
 
     def condition(
-        self, surrogate: Surrogate, offset: np.ndarray, coefficients: np.ndarray, roots: Roots
+        self,
+        surrogate: Surrogate,
+        eta: np.ndarray,
+        coefficients: Mapping[Block, np.ndarray],
+        roots: Roots,
     ) -> None:
-        self._surrogate, self._offset = surrogate, offset
-        is_new = surrogate.curvature is not self._curvature
-        if is_new:
+        """Works out again only what has changed. Pass `point.eta` itself if nothing has moved."""
+        known = self.gaussian if surrogate.curvature is self._curvature else None
+        if known is None:
             self._curvature = surrogate.curvature
             self._gram = self.system.gram(surrogate.curvature)
-        self._pull = surrogate.pull(offset)
-        self._summed_pull = self.system.transposed_times(self._pull)
-        known = None if is_new else self.gaussian
-        self.gaussian = self._approximate(dict(roots), self._likelihood.dispersion, known)
-        self.point = self._evaluate(coefficients, self.gaussian)
-        self._whitened = self.gaussian.factor.times_transposed(coefficients)
-        self._whitened -= self.gaussian.whitened_mean
+        self._surrogate, dispersion = surrogate, self._likelihood.dispersion
+        if known and surrogate.slope is self._slope and eta is self.point.eta:
+            if known.dispersion == dispersion and not self._changed(roots, known):
+                return
+            vector = self.point.coefficients
+        else:
+            vector = self.system.as_vector(coefficients)
+            self._slope, self._offset = surrogate.slope, eta - self.system.times(vector)
+            self._pull = surrogate.pull(self._offset)
+            self._summed_pull = self.system.transposed_times(self._pull)
+        gaussian = self._approximate(dict(roots), dispersion, known)
+        self.point = Point(vector, eta, gaussian)
+        self._whitened = gaussian.factor.times_transposed(vector) - gaussian.whitened_mean
 
     @property
-    def eta(self) -> np.ndarray:
-        return self._offset + self.point.values
+    def gaussian(self) -> Gaussian:
+        return self.point.gaussian
 
     @property
     def curvature(self) -> np.ndarray:
         """(row,): of the surrogate, at the present dispersion."""
         return self.gaussian.scale * self._surrogate.curvature
 
-    def slide(self, change: np.ndarray, offset_change: np.ndarray | float = 0.0) -> None:
-        """Take a step that another move has chosen. `condition` again before any other kind."""
-        self._offset = self._offset + offset_change
-        self.point = self._evaluate(self.point.coefficients + change, self.gaussian)
+    def log_density(self, point: Point) -> float:
+        """Of the data and the coefficients, without the prior's determinant."""
+        if point.known_density is None:
+            gaussian = point.gaussian
+            fit = self._likelihood.log_density(point.eta, gaussian.dispersion)
+            point.known_density = fit - self.system.penalty(point.coefficients, gaussian.roots)
+        return point.known_density
 
-    def climb(self, offset: np.ndarray, coefficients: np.ndarray, roots: Roots) -> None:
+    def slide(self, change: np.ndarray, eta_change: np.ndarray) -> None:
+        """Take a step that another move has chosen. `condition` again before any other kind."""
+        now, self._slope = self.point, None
+        self.point = Point(now.coefficients + change, now.eta + eta_change, now.gaussian)
+
+    def climb(
+        self, eta: np.ndarray, coefficients: Mapping[Block, np.ndarray], roots: Roots
+    ) -> None:
         """Go to the mode of the coefficients by Newton's method, halving steps that overshoot."""
         for _ in range(_MOST_NEWTON_STEPS):
-            surrogate = Surrogate(self._likelihood, offset + self.system.times(coefficients))
-            self.condition(surrogate, offset, coefficients, roots)
+            self.condition(Surrogate(self._likelihood, eta), eta, coefficients, roots)
             if self._whitened @ self._whitened < 0.01:
                 return
             for halvings in range(_MOST_HALVINGS):
                 point = self._at(self._whitened * (1 - 0.5**halvings), self.gaussian)
-                if point.log_density > self.point.log_density:
+                if self.log_density(point) > self.log_density(self.point):
                     break
             else:
                 return
-            self.point, coefficients = point, point.coefficients
+            self.point, eta = point, point.eta
+            coefficients = self.system.by_block(point.coefficients)
 
     def draw_coefficients(self, is_warming_up: bool) -> None:
         """Split Hamiltonian Monte Carlo (Shahbaba et al. 2014, doi:10.1007/s11222-012-9373-1).
@@ -109,22 +133,28 @@ class JointMoves:
         if self._surrogate.is_exact:
             self._whitened, self.point = momentum, self._at(momentum, self.gaussian)
             return
-        count, angle = self._leaps.propose(self._rng)
-        cosine, sine = math.cos(angle), math.sin(angle)
-        before = self.point.log_density - momentum @ momentum / 2
-        z, gaussian = self._whitened, self.gaussian
-        # Half a rotation at each end needs one gradient fewer than half a kick would.
-        half = math.cos(angle / 2), math.sin(angle / 2)
-        z, momentum = _rotate(z, momentum, *half)
-        for leap in range(count):
-            momentum += angle * self._kick(z)
-            z, momentum = _rotate(z, momentum, *(half if leap == count - 1 else (cosine, sine)))
-        point = self._at(z, gaussian)
-        acceptance = chance(float(point.log_density - momentum @ momentum / 2 - before))
+        z, last_momentum = self._follow_path(momentum, *self._kicks.propose(self._rng))
+        point = self._at(z, self.gaussian)
+        gain = self.log_density(point) - self.log_density(self.point)
+        acceptance = chance(gain + float(momentum @ momentum - last_momentum @ last_momentum) / 2)
         if self._rng.random() < acceptance:
             self._whitened, self.point = z, point
         if is_warming_up:
-            self._leaps.learn(acceptance)
+            self._kicks.learn(acceptance)
+
+    def _follow_path(
+        self, momentum: np.ndarray, kicks: int, angle: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Turn z and its momentum, as complex numbers, with a kick amid each part of the angle."""
+        step = angle / max(kicks, 1)
+        half_turn, state = cmath.exp(-0.5j * step), self._whitened + 1j * momentum
+        if not kicks:
+            state *= half_turn**2
+        for _ in range(kicks):
+            state *= half_turn
+            state.imag += step * self._kick(state.real)
+            state *= half_turn
+        return state.real, state.imag
 
     def trial(self, block: Block, root: np.ndarray, dispersion: float | None) -> Trial:
         """Another prior for a block, with z held.
@@ -135,11 +165,14 @@ class JointMoves:
         try:
             new = self._approximate({**old.roots, block: root}, dispersion, old)
         except np.linalg.LinAlgError:
-            return Trial(old, self.point, -math.inf)
+            return Trial(self.point, -math.inf)
         point = self._at(self._whitened, new)
-        gain = point.log_density - self.point.log_density
+        gain = self.log_density(point) - self.log_density(self.point)
         gain += np.log(root[:, 0] / old.roots[block][:, 0]).sum()
-        return Trial(new, point, gain + old.factor.log_determinant - new.factor.log_determinant)
+        return Trial(point, gain + old.factor.log_determinant - new.factor.log_determinant)
+
+    def _changed(self, roots: Roots, known: Gaussian) -> set[Block]:
+        return {block for block in self.system.places if roots[block] is not known.roots[block]}
 
     def _approximate(
         self, roots: Roots, dispersion: float | None, known: Gaussian | None
@@ -150,20 +183,14 @@ class JointMoves:
             factor = self.system.factor(self._gram, scale, roots, None)
         else:
             scale, factor = known.scale, known.factor
-            changed = {b for b in self.system.places if roots[b] is not known.roots[b]}
-            if changed:
+            if changed := self._changed(roots, known):
                 band = factor.banded if changed.isdisjoint(self.system.layout.banded) else None
                 factor = self.system.factor(self._gram, scale, roots, band)
         return Gaussian(roots, dispersion, scale, factor, factor.solve(scale * self._summed_pull))
 
     def _at(self, whitened: np.ndarray, gaussian: Gaussian) -> Point:
         coefficients = gaussian.factor.solve_transposed(gaussian.whitened_mean + whitened)
-        return self._evaluate(coefficients, gaussian)
-
-    def _evaluate(self, coefficients: np.ndarray, gaussian: Gaussian) -> Point:
-        values = self.system.times(coefficients)
-        fit = self._likelihood.log_density(self._offset + values, gaussian.dispersion)
-        return Point(coefficients, values, fit - self.system.penalty(coefficients, gaussian.roots))
+        return Point(coefficients, self._offset + self.system.times(coefficients), gaussian)
 
     def _kick(self, whitened: np.ndarray) -> np.ndarray:
         """The gradient in z of the log likelihood less its surrogate."""
@@ -173,12 +200,6 @@ class JointMoves:
         slope = likelihood.derivatives(self._offset + values)[0]
         missed = slope - gaussian.scale * (self._pull - self._surrogate.curvature * values)
         return gaussian.factor.solve(self.system.transposed_times(missed))
-
-
-def _rotate(
-    position: np.ndarray, momentum: np.ndarray, cosine: float, sine: float
-) -> tuple[np.ndarray, np.ndarray]:
-    return cosine * position + sine * momentum, cosine * momentum - sine * position
 
 
 def chance(log_ratio: float) -> float:

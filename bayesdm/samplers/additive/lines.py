@@ -40,7 +40,7 @@ class LineMoves:
         for direction in directions:
             line = direction @ following, direction @ changes
             step = self._slice(block, now, direction, *line)
-            joint.slide(step * line[0], step * (direction @ columns))
+            joint.slide(step * line[0], step * line[1])
             now = now + step * direction
         return now
 
@@ -52,7 +52,7 @@ class LineMoves:
         coefficient_change: np.ndarray,
         eta_change: np.ndarray,
     ) -> float:
-        eta, coefficients = self.joint.eta, self.joint.point.coefficients
+        eta, coefficients = self.joint.point.eta, self.joint.point.coefficients
 
         def log_density(step: float) -> float:
             if ((moved := now + step * direction) < 0).any():
@@ -88,14 +88,15 @@ class LineMoves:
             step = value - coefficients[place]
             prior = float(_log_student(value / scale, degrees)) + _log_peak(degrees) - np.log(scale)
             data = -(((value - estimate) / error) ** 2) / 2 - np.log(error * math.tau**0.5)
-            rest = self.likelihood.log_density(joint.eta + step * eta_change)
+            rest = self.likelihood.log_density(joint.point.eta + step * eta_change)
             rest -= self._penalty((coefficients + step * direction) * others)
             return rest + prior - np.logaddexp(prior, data)
 
         from_prior = rng.random() < 0.5
         proposal = scale * rng.standard_t(degrees) if from_prior else rng.normal(estimate, error)
         if -rng.exponential() < log_weight(proposal) - log_weight(coefficients[place]):
-            joint.slide((proposal - coefficients[place]) * direction)
+            step = proposal - coefficients[place]
+            joint.slide(step * direction, step * eta_change)
 
     def _summed(self, column: np.ndarray) -> np.ndarray:
         return self.joint.system.transposed_times(self.joint.curvature * column)

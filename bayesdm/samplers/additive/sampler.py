@@ -1,5 +1,6 @@
 """One chain of all the blocks of a linear predictor."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -64,52 +65,47 @@ class AdditiveSampler:
         self._draws_dispersion = not shifts and noisy is None
         # Coefficients are held less their prior means.
         self._deviations = {block: np.zeros(block.size) for block in [*blocks, *every]}
-        self._values = sum(
-            (b.basis @ np.full(b.size, b.mean, float) for b in blocks), np.zeros(rows)
-        )
+        self._offset = np.zeros(rows)
+        self._eta = sum((b.basis @ np.full(b.size, b.mean, float) for b in blocks), self._offset)
         self._surrogate: Surrogate | None = None
         self._runs, self._warmup = 0, warmup
         self._window = _Moments()
-        last = int(_LAST_REFIT * warmup)
+        self._last_refit = last = int(_LAST_REFIT * warmup)
         self._refits = {last >> k for k in range(last.bit_length()) if last >> k >= _FIRST_REFIT}
 
+    @np.errstate(all="ignore")  # Wild proposals overflow, and are refused.
     def run(
         self, offset: np.ndarray | None = None, shift_prior: tuple[float, float] | None = None
     ) -> float:
         """Update everything once. Returns the constant to add to the offset's maker, if `shifts`.
 
-        `shift_prior` is that constant's normal prior, as a mean and an sd.
+        `offset` is by default the last one. `shift_prior` is the constant's normal prior, as a
+        mean and an sd.
         """
-        eta = self._values if offset is None else self._values + offset
-        if not np.isfinite(eta).all():
+        if offset is not None and offset.tobytes() != self._offset.tobytes():
+            self._eta, self._offset = self.values() + offset, offset.copy()
+        if not math.isfinite(self._eta @ self._eta):
             raise FloatingPointError(
                 "A chain has run off to infinity, so the data leave some term unbounded. Drop a "
                 "term, or for a point process give the records an area."
             )
-        if self._shift:
-            assert shift_prior is not None
-            self._deviations[self._shift] = np.array([-shift_prior[0]])
-            self._roots[self._shift] = np.array([[1 / shift_prior[1]]])
-        # Wild proposals overflow, and are refused.
-        with np.errstate(all="ignore"):
-            moved = self._update(eta)
-        amount = (
-            self._deviations[self._shift][0] + shift_prior[0]
-            if self._shift and shift_prior
-            else 0.0
-        )
-        self._values = self._values + (moved - eta) - amount
-        self._runs += 1
-        if self._runs <= self._warmup:
-            self._window.add(moved)
-            if self._runs in self._refits:
-                self._surrogate = Surrogate(self._likelihood, *self._window.mean_and_sd())
-                self._window = _Moments()
-        return float(amount)
+        if self._shift is None:
+            self._update()
+            return 0.0
+        assert shift_prior is not None
+        mean, sd = shift_prior
+        self._deviations[self._shift] = np.array([-mean])
+        self._roots[self._shift] = np.array([[1 / sd]])
+        # A new array, so that no move takes the last run's constant to be still in place.
+        self._eta = self._eta.copy()
+        self._update()
+        amount = float(self._deviations[self._shift][0] + mean)
+        self._offset = self._offset + amount
+        return amount
 
     def values(self) -> np.ndarray:
         """The sum of the blocks at each row."""
-        return self._values
+        return self._eta - self._offset
 
     def parameters(self) -> dict[str, np.ndarray]:
         """Each block's coefficients and hyperparameters, by name."""
@@ -120,52 +116,57 @@ class AdditiveSampler:
             found.update(zip(block.hyperparameters, self._hyperparameters[block], strict=True))
         return found
 
-    def _update(self, eta: np.ndarray) -> np.ndarray:
+    def _update(self) -> None:
         if self._surrogate is None:
             for joint in self._joints:
-                joint.climb(*self._take_out(joint, eta), self._roots)
-                eta = self._put_back(joint)
-            self._surrogate = Surrogate(self._likelihood, eta)
+                joint.climb(self._eta, self._deviations, self._roots)
+                self._take_from(joint)
+            self._surrogate = Surrogate(self._likelihood, self._eta)
         self._surrogate.follow_data()
         for joint in self._joints:
-            offset, coefficients = self._take_out(joint, eta)
-            joint.condition(self._surrogate, offset, coefficients, self._roots)
+            self._condition(joint)
             joint.draw_coefficients(self._runs < self._warmup)
             self._draw_hyperparameters(joint)
-            eta = self._move_along_lines(joint)
+            self._take_from(joint)
+            self._move_along_lines(joint)
         if self._draws_dispersion:
-            self._likelihood.draw_dispersion(eta, self._rng)
-        return eta
+            self._likelihood.draw_dispersion(self._eta, self._rng)
+        self._runs += 1
+        if self._runs <= self._last_refit:
+            self._window.add(self._eta)
+        if self._runs in self._refits:
+            self._surrogate = Surrogate(self._likelihood, *self._window.mean_and_sd())
+            self._window = _Moments()
 
-    def _move_along_lines(self, joint: JointMoves) -> np.ndarray:
-        """Update what has a positive or a heavy-tailed prior. Returns the linear predictor."""
-        lines, rng = LineMoves(joint, self._likelihood, self._rng), self._rng
+    def _condition(self, joint: JointMoves) -> None:
+        assert self._surrogate is not None
+        joint.condition(self._surrogate, self._eta, self._deviations, self._roots)
+
+    def _take_from(self, joint: JointMoves) -> None:
+        self._eta = joint.point.eta
+        self._deviations |= joint.system.by_block(joint.point.coefficients)
+
+    def _move_along_lines(self, joint: JointMoves) -> None:
+        """Update what has a positive or a heavy-tailed prior."""
+        rng = self._rng
         for block in self._positive:
+            lines = LineMoves(joint, self._likelihood, rng)
             self._deviations[block] = lines.draw_positive(block, self._deviations[block])
+            self._take_from(joint)
         if heavy := [block for block in self._heavy_tailed if block in joint.system.places]:
+            # Or the jump's proposal would depend on where the positive coefficients last were.
+            self._condition(joint)
             block = heavy[rng.integers(len(heavy))]
             positions = np.flatnonzero(np.isfinite(np.full(block.size, block.degrees)))
-            lines.jump_between_modes(block, positions[rng.integers(len(positions))])
-        eta = self._put_back(joint)
-        for block in heavy:
-            self._draw_tails(block)
-        return eta
-
-    def _take_out(self, joint: JointMoves, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The linear predictor without these blocks, and their coefficients as one vector."""
-        coefficients = np.empty(joint.system.size)
-        for block, places in joint.system.places.items():
-            coefficients[places] = self._deviations[block]
-        return eta - joint.system.times(coefficients), coefficients
-
-    def _put_back(self, joint: JointMoves) -> np.ndarray:
-        for block, places in joint.system.places.items():
-            self._deviations[block] = joint.point.coefficients[places]
-        return joint.eta
+            position = positions[rng.integers(len(positions))]
+            LineMoves(joint, self._likelihood, rng).jump_between_modes(block, position)
+            self._take_from(joint)
+            for block in heavy:
+                self._draw_tails(block)
 
     def _draw_hyperparameters(self, joint: JointMoves) -> None:
         for moves in self._learned[joint]:
-            moves.values = self._hyperparameters[moves.block]
+            moves.start_from(self._hyperparameters[moves.block])
             if self._runs in self._refits or self._runs < min(_FIRST_REFIT, self._warmup):
                 moves.refit(climbs=self._runs < _LAST_CLIMB * self._warmup)
             for _ in range(moves.attempts):

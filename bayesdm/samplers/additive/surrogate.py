@@ -17,6 +17,8 @@ class Surrogate:
     use it need no reverse approximation, and one factorisation serves many of them.
     """
 
+    # (row,): at the centre.
+    slope: np.ndarray
     curvature: np.ndarray
 
     def __init__(
@@ -26,19 +28,31 @@ class Surrogate:
         self._spread = None if spread is None else np.minimum(spread, _WIDEST_SPREAD)
         self._dispersion = likelihood.dispersion
         self.is_exact = likelihood.family.kernel == "gaussian"
-        self._fit()
+        self._data: list[bytes | None] = []
+        self._weights: bytes | None = None
+        self.curvature = np.zeros(0)
+        self.follow_data()
 
     def follow_data(self) -> None:
         """Refit if the data have changed. `curvature` stays the same object if it is equal."""
-        if not all(map(_same, self._data, self._present_data())):
-            before = self.curvature
-            self._fit()
-            if np.array_equal(before, self.curvature):
-                self.curvature = before
+        likelihood = self._likelihood
+        data = [_contents(likelihood.y), _contents(likelihood.size)]
+        weights = _contents(likelihood.weights)
+        if data != self._data:
+            self._unweighted = self._fit_unweighted()
+        elif weights == self._weights:
+            return
+        self._data, self._weights = data, weights
+        factor = 1.0 if likelihood.weights is None else likelihood.weights
+        self.slope, curvature = (factor * part for part in self._unweighted)
+        if curvature.tobytes() != self.curvature.tobytes():
+            self.curvature = curvature
+        if self._dispersion is not None and not self.is_exact:
+            self._curvature_at_centre = self._total_curvature(self._dispersion)
 
     def pull(self, offset: np.ndarray) -> np.ndarray:
         """The parabolas' slopes where eta is `offset`."""
-        return self._slope + self.curvature * (self._centre - offset)
+        return self.slope + self.curvature * (self._centre - offset)
 
     def scale(self, dispersion: float | None) -> float:
         """What multiplies all the parabolas at another dispersion."""
@@ -48,23 +62,17 @@ class Surrogate:
             return (self._dispersion / dispersion) ** 2
         return self._total_curvature(dispersion) / self._curvature_at_centre
 
-    def _fit(self) -> None:
-        self._data = [None if array is None else array.copy() for array in self._present_data()]
-        likelihood = replace(self._likelihood, dispersion=self._dispersion)
+    def _fit_unweighted(self) -> tuple[np.ndarray, np.ndarray]:
+        likelihood = replace(self._likelihood, dispersion=self._dispersion, weights=None)
         if self._spread is None or self.is_exact:
-            self._slope, self.curvature = likelihood.derivatives(self._centre)
-        else:
-            self._slope, self.curvature = likelihood.mean_derivatives(self._centre, self._spread)
-        if self._dispersion is not None and not self.is_exact:
-            self._curvature_at_centre = self._total_curvature(self._dispersion)
+            return likelihood.derivatives(self._centre)
+        return likelihood.mean_derivatives(self._centre, self._spread)
 
     def _total_curvature(self, dispersion: float) -> float:
         curvature = replace(self._likelihood, dispersion=dispersion).derivatives(self._centre)[1]
         return float(curvature.sum()) + np.finfo(float).tiny
 
-    def _present_data(self) -> list[np.ndarray | None]:
-        return [self._likelihood.y, self._likelihood.size, self._likelihood.weights]
 
-
-def _same(a: np.ndarray | None, b: np.ndarray | None) -> bool:
-    return a is b if a is None or b is None else bool((a == b).all())
+def _contents(array: np.ndarray | None) -> bytes | None:
+    """Quicker to compare than arrays are."""
+    return None if array is None else array.tobytes()

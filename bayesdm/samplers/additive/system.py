@@ -51,6 +51,15 @@ class System:
             for block, places in self.places.items()
         }
 
+    def as_vector(self, by_block: Mapping[Block, np.ndarray]) -> np.ndarray:
+        vector = np.empty(self.size)
+        for block, places in self.places.items():
+            vector[places] = by_block[block]
+        return vector
+
+    def by_block(self, vector: np.ndarray) -> dict[Block, np.ndarray]:
+        return {block: vector[places] for block, places in self.places.items()}
+
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """The basis times coefficients."""
         return _times(*self._csr, self._dense, coefficients)
@@ -65,10 +74,9 @@ class System:
         add_gram(*self._csr, curvature, band, rows)
         weighted, last = self._dense * curvature, rows[len(rows) - dense :]
         last[:, self.size - dense :] = weighted @ self._dense.T
-        for row, column in zip(last, weighted, strict=True):
-            row[: self.size - dense] = _transposed_times(
-                *self._csr, _NO_ROWS, column, self.size - dense
-            )
+        if thin := self.size - dense:
+            for row, column in zip(last, weighted, strict=True):
+                row[:thin] = _transposed_times(*self._csr, _NO_ROWS, column, thin)
         return Gram(band, rows[:, :size].copy(), rows[:, size:].copy())
 
     def factor(self, gram: Gram, scale: float, roots: Roots, known: BandFactor | None) -> Factor:
@@ -85,10 +93,10 @@ class System:
 
     def penalty(self, coefficients: np.ndarray, roots: Roots) -> float:
         """Minus the log prior density of coefficients, without its determinant."""
-        return sum(
-            _half_square(neighbours, roots[block], coefficients)
-            for block, neighbours in self._neighbours.items()
-        )
+        total = 0.0
+        for block, neighbours in self._neighbours.items():
+            total += _half_square(neighbours, roots[block], coefficients)
+        return total
 
 
 @kernel(fastmath=FAST_MATH)

@@ -9,7 +9,8 @@ import numpy as np
 _DEGREES = 5
 _SHARE_OF_JUMPS = 0.8
 _WIDENING = 1.1
-_MOST_LEAPS = 48
+# On average, in a path. Without some, a chain could stick in tails that the surrogate lacks.
+_FEWEST_KICKS, _MOST_KICKS = 0.25, 48
 # On the log scale: where the proposal starts, and how wide a flat posterior may make it.
 _FIRST_SD, _WIDEST_SD = 0.2, 1.5
 _LONGEST_STEP, _MOST_HALVINGS = 1.5, 5
@@ -111,21 +112,23 @@ def _either_way(
     return step, up, down
 
 
-class Leaps:
-    """How finely a Hamiltonian path is cut. A quarter turn gives an independent draw."""
+class Kicks:
+    """How many gradients a Hamiltonian path takes. A quarter turn gives an independent draw."""
 
     def __init__(self) -> None:
-        self._log_count = math.log(1.5)
+        self._mean_count = 1.5
         self._lessons = 0
 
     def propose(self, rng: np.random.Generator) -> tuple[int, float]:
-        """The number of leaps, and the angle of each."""
-        count = max(int(math.exp(self._log_count) + rng.random()), 1)
-        # An occasional short path frees a chain from a place too steep for the usual leaps.
-        turn = rng.uniform(0.85, 1.15) if rng.random() < 0.95 else rng.random() ** 3
-        return count, turn * math.pi / 2 / count
+        """The number of kicks, and the angle of the whole path."""
+        rounding, kind, length = rng.random(3).tolist()
+        # An occasional short path frees a chain from a place too steep for the usual ones.
+        quarters = 0.85 + 0.3 * length if kind < 0.95 else length**3
+        return int(self._mean_count + rounding), quarters * math.pi / 2
 
     def learn(self, acceptance: float) -> None:
         self._lessons += 1
-        self._log_count += (0.8 - acceptance) * max(1 / math.sqrt(self._lessons), 0.1)
-        self._log_count = min(max(self._log_count, -0.3), math.log(_MOST_LEAPS))
+        # Paths without a kick save little, so they are for surrogates that are nearly exact.
+        target = 0.8 if self._mean_count > 1 else 0.9
+        self._mean_count *= math.exp((target - acceptance) * max(self._lessons**-0.5, 0.1))
+        self._mean_count = min(max(self._mean_count, _FEWEST_KICKS), _MOST_KICKS)
