@@ -37,7 +37,7 @@ class SplitColumns(NamedTuple):
 
     def matrix(self, coded: Coded) -> np.ndarray:
         """(row, column). The half keeps pymc-bart from adding noise to whole numbers."""
-        codes = coded.codes[self.predictor, : coded.rows].T
+        codes = coded.codes[self.predictor].T
         return np.asfortranarray(np.where(self.level == NUMERIC, codes, codes == self.level) + 0.5)
 
 

@@ -17,9 +17,7 @@ from bayesdm.graph.evaluation import rows_of, term_values
 from bayesdm.graph.source import NewRowsOnly, TermSource
 from bayesdm.graph.variable import source_of
 from bayesdm.numeric.blocks import Block
-from bayesdm.numeric.simd import padded
 from bayesdm.samplers.backfit.chain import TreeChain
-from bayesdm.samplers.backfit.cuts import aligned_zeros
 from bayesdm.samplers.backfit.snapshots import to_forest
 from bayesdm.samplers.component import ComponentChain, TreeInputs
 from bayesdm.support.labels import listing
@@ -149,10 +147,7 @@ class MetropolisBackfit(TermStep):
 def _indexed_and_scaled(trees: TreeInputs, index: np.ndarray, scale: float) -> TreeInputs:
     coded, prior = trees
     scaled = replace(prior, center=scale * prior.center, leaf_sd=abs(scale) * prior.leaf_sd)
-    codes = aligned_zeros(len(coded.codes) * padded(len(index)), np.uint8)
-    codes = codes.reshape(len(coded.codes), -1)
-    codes[:, : len(index)] = coded.codes[:, index]
-    return TreeInputs(coded._replace(rows=len(index), codes=codes), scaled)
+    return TreeInputs(coded.of_rows(index), scaled)
 
 
 def _with_basis_at(block: Block, index: np.ndarray, scale: float) -> Block:

@@ -9,19 +9,24 @@ Arrays are contiguous and are indexed as if flat. No index is checked.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-_HAS_MASKS = config.CPU_NAME is None and "+avx512f" in binding.get_host_cpu_features().flatten()
+# Of the processor that numba compiles for. One that is named may have less than this one.
+FEATURES = (
+    "" if config.CPU_NAME else config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+)
+HAS_MASKS = "+avx512f" in FEATURES
 
-LANES = 16 if _HAS_MASKS else 8
+LANES = 16 if HAS_MASKS else 8
 WORD = 64
 TILE = 256
 TILE_WORDS = TILE // WORD
 # A strip is as much of a tile as stays in registers.
-STRIP = TILE if _HAS_MASKS else WORD
+STRIP = TILE if HAS_MASKS else WORD
 STRIP_WORDS = STRIP // WORD
 
 _PARTS = STRIP // LANES
@@ -48,7 +53,15 @@ def padded(rows: int) -> int:
     return -(-rows // TILE) * TILE
 
 
-def _pointers(
+def aligned_zeros(size: int, dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    width = np.dtype(dtype).itemsize
+    raw = np.zeros(size * width + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size * width].view(dtype)
+
+
+def pointers_to(
     context: Any, builder: Any, array_type: Any, array: Any, start: Any, item: Any, count: int
 ) -> list[Any]:
     """Pointers to `count` consecutive values of LLVM type `item`, from `array[start]` on."""
@@ -59,12 +72,14 @@ def _pointers(
 
 def _masks(context: Any, builder: Any, array_type: Any, bits: Any, word: Any) -> Any:
     """A vector of flags for each part of a strip."""
-    if _HAS_MASKS:
-        pointers = _pointers(context, builder, array_type, bits, word, ir.IntType(LANES), _PARTS)
+    if HAS_MASKS:
+        pointers = pointers_to(context, builder, array_type, bits, word, ir.IntType(LANES), _PARTS)
         flags = ir.VectorType(ir.IntType(1), LANES)
         return [builder.bitcast(builder.load(pointer), flags) for pointer in pointers]
     masks = []
-    for pointer in _pointers(context, builder, array_type, bits, word, ir.IntType(32), STRIP // 32):
+    for pointer in pointers_to(
+        context, builder, array_type, bits, word, ir.IntType(32), STRIP // 32
+    ):
         chunk = splat(builder, builder.load(pointer), LANES)
         masks += [_test_bits(builder, chunk, range(i, i + LANES)) for i in range(0, 32, LANES)]
     return masks
@@ -87,10 +102,18 @@ def splat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
+def total_of_lanes(builder: Any, lanes: Any) -> Any:
+    count = lanes.type.count
+    for distance in (count >> halvings for halvings in range(1, count.bit_length())):
+        order = ir.VectorType(ir.IntType(32), count)([i ^ distance for i in range(count)])
+        lanes = builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, order))
+    return builder.extract_element(lanes, ir.IntType(32)(0))
+
+
 @intrinsic
 def load_strip(typing: Any, values: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pointers = _pointers(context, builder, values, args[0], args[1], _VECTOR, _PARTS)
+        pointers = pointers_to(context, builder, values, args[0], args[1], _VECTOR, _PARTS)
         return cgutils.pack_array(builder, [builder.load(p, align=4) for p in pointers])
 
     return _strip(values, types.int64), generate
@@ -99,7 +122,7 @@ def load_strip(typing: Any, values: Any, start: Any) -> Any:
 @intrinsic
 def store_strip(typing: Any, values: Any, start: Any, strip: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        pointers = _pointers(context, builder, values, args[0], args[1], _VECTOR, _PARTS)
+        pointers = pointers_to(context, builder, values, args[0], args[1], _VECTOR, _PARTS)
         for part, pointer in zip(cgutils.unpack_tuple(builder, args[2]), pointers, strict=True):
             builder.store(part, pointer, align=4)
 
@@ -150,7 +173,7 @@ def sum_where(typing: Any, strip: Any, bits: Any, word: Any, sums: Any, start: A
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         masks = _masks(context, builder, bits, args[1], args[2])
-        (pointer,) = _pointers(context, builder, sums, args[3], args[4], _VECTOR, 1)
+        (pointer,) = pointers_to(context, builder, sums, args[3], args[4], _VECTOR, 1)
         # Several chains of additions, so that none waits for the one before.
         chains = [_VECTOR([-0.0] * LANES)] * (_PARTS // 4)
         for mask, part in zip(masks, cgutils.unpack_tuple(builder, args[0]), strict=True):
@@ -167,27 +190,23 @@ def take_sum(typing: Any, sums: Any, start: Any) -> Any:
     """The total of the lanes at `sums[start]`, which are reset to zero."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        (pointer,) = _pointers(context, builder, sums, args[0], args[1], _VECTOR, 1)
+        (pointer,) = pointers_to(context, builder, sums, args[0], args[1], _VECTOR, 1)
         lanes = builder.load(pointer, align=4)
         builder.store(_VECTOR(None), pointer, align=4)
-        for distance in (LANES >> halvings for halvings in range(1, LANES.bit_length())):
-            order = ir.VectorType(ir.IntType(32), LANES)([i ^ distance for i in range(LANES)])
-            lanes = builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, order))
-        return builder.extract_element(lanes, ir.IntType(32)(0))
+        return total_of_lanes(builder, lanes)
 
     return types.float32(sums, types.int64), generate
 
 
 @intrinsic
 def bits_above(typing: Any, values: Any, start: Any, threshold: Any) -> Any:
-    """A word whose bit i says whether `values[start + i] > threshold`; for bytes or floats."""
+    """A word whose bit i says whether `values[start + i] > threshold`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         vector = ir.VectorType(args[2].type, WORD)
-        (pointer,) = _pointers(context, builder, values, args[0], args[1], vector, 1)
-        is_float = isinstance(values.dtype, types.Float)
-        compare = builder.fcmp_ordered if is_float else builder.icmp_unsigned
-        flags = compare(">", builder.load(pointer, align=1), splat(builder, args[2], WORD))
+        (pointer,) = pointers_to(context, builder, values, args[0], args[1], vector, 1)
+        numbers = builder.load(pointer, align=1)
+        flags = builder.fcmp_ordered(">", numbers, splat(builder, args[2], WORD))
         return builder.bitcast(flags, ir.IntType(WORD))
 
     return types.uint64(values, types.int64, values.dtype), generate
@@ -199,7 +218,9 @@ def intersect(typing: Any, bits: Any, first: Any, second: Any, result: Any) -> A
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         words = ir.VectorType(ir.IntType(WORD), TILE_WORDS)
-        a, b, out = (_pointers(context, builder, bits, args[0], at, words, 1)[0] for at in args[1:])
+        a, b, out = (
+            pointers_to(context, builder, bits, args[0], at, words, 1)[0] for at in args[1:]
+        )
         builder.store(
             builder.and_(builder.load(a, align=8), builder.load(b, align=8)), out, align=8
         )

@@ -10,8 +10,6 @@ from bayesdm.formula.preparation import Training
 from bayesdm.models.chains import Plan
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.weights import record_prevalence
-from bayesdm.numeric.simd import padded
-from bayesdm.samplers.backfit.cuts import aligned_zeros
 from bayesdm.samplers.component import Draw
 from bayesdm.support.parallel import run_threads
 
@@ -62,12 +60,9 @@ def _of_rows(training: Training, rows: np.ndarray) -> Training:
 
 def _plan_of_rows(plan: Plan, rows: np.ndarray) -> Plan:
     assert plan.trees is not None
-    coded, shape = plan.trees.coded, (len(plan.trees.coded.codes), padded(len(rows)))
-    codes = aligned_zeros(shape[0] * shape[1], np.uint8).reshape(shape)
-    codes[:, : len(rows)] = coded.codes[:, rows]
     return replace(
         plan,
         training=_of_rows(plan.training, rows),
         blocks=[replace(block, basis=block.basis[rows]) for block in plan.blocks],
-        trees=plan.trees._replace(coded=coded._replace(rows=len(rows), codes=codes)),
+        trees=plan.trees._replace(coded=plan.trees.coded.of_rows(rows)),
     )

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdm.numeric.simd import padded
-
 MAX_CUTS = 255
 # The code of a missing value, in a predictor that has gaps.
 MISSING = 255
@@ -14,20 +12,18 @@ MISSING = 255
 class Coded(NamedTuple):
     """A number's code is how many thresholds lie below it; a category's is its level."""
 
-    rows: int
-    codes: np.ndarray  # (predictor, padded row) uint8
+    codes: np.ndarray  # (predictor, row) uint8
     thresholds: np.ndarray  # (predictor, MAX_CUTS) float64
     cut_count: np.ndarray  # (predictor,) int64; 0 for a category or a constant
     level_count: np.ndarray  # (predictor,) int64; 0 for a number
     has_gaps: np.ndarray  # (predictor,) bool
 
+    @property
+    def rows(self) -> int:
+        return self.codes.shape[1]
 
-def aligned_zeros(size: int, dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    width = np.dtype(dtype).itemsize
-    raw = np.zeros(size * width + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size * width].view(dtype)
+    def of_rows(self, index: np.ndarray) -> "Coded":
+        return self._replace(codes=self.codes[:, index])
 
 
 def thresholds_for(values: np.ndarray, cuts: str, max_cuts: int) -> np.ndarray:
@@ -48,8 +44,7 @@ def code_predictors(
     x: np.ndarray, level_counts: np.ndarray, cuts: str = "quantile", max_cuts: int = 100
 ) -> Coded:
     """Code `x` (predictor, row), in which a missing value is NaN."""
-    predictors, rows = x.shape
-    codes = aligned_zeros(predictors * padded(rows), np.uint8).reshape(predictors, -1)
+    predictors, codes = len(x), np.zeros(x.shape, np.uint8)
     thresholds = np.zeros((predictors, MAX_CUTS))
     cut_count, has_gaps = np.zeros(predictors, np.int64), np.zeros(predictors, bool)
     for j, values in enumerate(x):
@@ -67,5 +62,5 @@ def code_predictors(
                 chosen = known[:1]
             thresholds[j, : len(chosen)], cut_count[j] = chosen, len(chosen)
             values = np.searchsorted(chosen, values)
-        codes[j, :rows] = np.where(is_missing, MISSING, values)
-    return Coded(rows, codes, thresholds, cut_count, np.asarray(level_counts, np.int64), has_gaps)
+        codes[j] = np.where(is_missing, MISSING, values)
+    return Coded(codes, thresholds, cut_count, np.asarray(level_counts, np.int64), has_gaps)

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesdm.numeric.jit import inner, kernel, reduction
 from bayesdm.numeric.random_numbers import gamma
+from bayesdm.numeric.reference import by_reference
 from bayesdm.samplers.backfit.latents import draw_latents
 from bayesdm.samplers.backfit.learned_prior import learn_prior
 from bayesdm.samplers.backfit.moves import update_trees
@@ -15,12 +16,13 @@ NO_TREE = -1
 
 
 @kernel(_nrt=False)
-def run_sweeps(state: State, sweeps: int, first: int, last: int, is_whole: bool) -> int:
+def run_sweeps(arrays: State, sweeps: int, first: int, last: int, is_whole: bool) -> int:
     """Run up to `sweeps`, and return how many ran before the pool or the normals could run out.
 
     Each updates the trees from `first` to `last`, and if it `is_whole`, the other parameters.
     It is the one way in, so that a chain compiles once.
     """
+    state = by_reference(arrays)
     scalars, trees = state.scalars[0], len(state.trees)
     for done in range(sweeps):
         if scalars.free <= trees or scalars.leaves + trees > len(state.normals):

@@ -5,23 +5,9 @@ import math
 import numpy as np
 
 from bayesdm.numeric.jit import i64, inner, subroutine
-from bayesdm.numeric.simd import (
-    LANES,
-    STRIP_WORDS,
-    WORD,
-    add_where,
-    count_bits,
-    load_strip,
-    multiply_strips,
-    multiply_where,
-    store_strip,
-    sum_where,
-    take_sum,
-)
-from bayesdm.samplers.backfit.state import MULTIPLIED, PLAIN, WEIGHTED, State
-
-# Sums move from float32 to float64 this often, so that their error does not grow with the rows.
-_WORDS_PER_SUM = 256
+from bayesdm.numeric.simd import count_bits
+from bayesdm.samplers.backfit.row_loops import apply_and_sum, sum_masses
+from bayesdm.samplers.backfit.state import MULTIPLIED, WEIGHTED, State
 
 
 @inner
@@ -50,34 +36,6 @@ def watch(state: State, position: int, slot: int) -> None:
 
 
 @inner
-def apply_and_sum(state: State, watched: int, kernel: int) -> None:
-    """Apply what is deferred, but for the shift, and sum the first `watched` sets.
-
-    `kernel` is a constant at each call, so each gets a loop of its own.
-    """
-    scalars = state.scalars[0]
-    deferred, words = scalars.deferred, scalars.words
-    for first in range(0, words, _WORDS_PER_SUM):
-        for word in range(first, min(first + _WORDS_PER_SUM, words), STRIP_WORDS):
-            strip = load_strip(state.running, word * WORD)
-            for k in range(deferred):
-                entry = state.deferred[k]
-                if kernel == MULTIPLIED:
-                    strip = multiply_where(strip, state.pool, entry.word + word, entry.amount)
-                else:
-                    strip = add_where(strip, state.pool, entry.word + word, entry.amount)
-            store_strip(state.running, word * WORD, strip)
-            if kernel != PLAIN:
-                strip = multiply_strips(strip, load_strip(state.multiplier, word * WORD))
-            for k in range(watched):
-                start = state.watched[k].word + word
-                sum_where(strip, state.pool, start, state.lane_sums, k * LANES)
-        for k in range(watched):
-            state.watched[k].total += take_sum(state.lane_sums, k * LANES)
-    scalars.deferred = 0
-
-
-@inner
 def apply_and_sum_weighted(state: State, watched: int) -> None:
     if state.scalars[0].kernel == MULTIPLIED:
         apply_and_sum(state, watched, i64(MULTIPLIED))
@@ -99,12 +57,7 @@ def mass_in(state: State, slot: int) -> float:
         for word in range(len(rows)):
             count += count_bits(rows[word] & state.rows_with_mass[word])
         return count * scalars.common_mass
-    mass = 0.0
-    for first in range(0, len(rows), _WORDS_PER_SUM):
-        for word in range(first, min(first + _WORDS_PER_SUM, len(rows)), STRIP_WORDS):
-            sum_where(load_strip(state.mass, word * WORD), rows, word, state.lane_sums, 0)
-        mass += take_sum(state.lane_sums, 0)
-    return mass
+    return sum_masses(state, slot)
 
 
 @subroutine

@@ -12,7 +12,8 @@ import numpy as np
 from bayesdm.forest.format import LEFT
 from bayesdm.numeric.jit import i64, inner, subroutine
 from bayesdm.numeric.random_numbers import below, random_bits, u64, uniform
-from bayesdm.numeric.simd import TILE_WORDS, WORD, bits_above, count_bits
+from bayesdm.numeric.simd import WORD, count_bits
+from bayesdm.samplers.backfit.row_sets import RADIX
 from bayesdm.samplers.backfit.state import LEVEL_WORDS, State
 
 OPEN, PROPOSED = 0, 1  # rows of State.levels
@@ -159,7 +160,7 @@ def _mark_levels(state: State, feature: int, marked: np.ndarray) -> None:
     marked[:] = 0
     for level in range(predictor.levels):
         if has_level(state.levels[PROPOSED], level):
-            rows = state.level_rows[(predictor.first_level + level) * words :]
+            rows = state.row_sets[predictor.first_word + (1 + level) * words :]
             for w in range(words):
                 marked[w] |= rows[w]
 
@@ -167,17 +168,18 @@ def _mark_levels(state: State, feature: int, marked: np.ndarray) -> None:
 @inner
 def mark_right(state: State, rule: Rule, first_slot: int, second_slot: int) -> tuple[int, int]:
     """Put the rows of two slots that go right into the spare slot; count those from each."""
-    words = state.scalars[0].words
-    marked = state.pool[state.scalars[0].spare]
-    if state.predictors[rule.feature].levels:
+    words, predictor = state.scalars[0].words, state.predictors[rule.feature]
+    marked, sets = state.pool[state.scalars[0].spare], state.row_sets[predictor.first_word :]
+    if predictor.levels:
         _mark_levels(state, rule.feature, marked)
     else:
-        for word in range(0, words, TILE_WORDS):
-            for w in range(word, word + TILE_WORDS):
-                start = (rule.feature * words + w) * WORD
-                marked[np.uint32(w)] = bits_above(state.codes, start, rule.cut)
-    if state.predictors[rule.feature].has_gaps:
-        gaps = state.level_rows[state.predictors[rule.feature].gap_rows * words :]
+        low_above = sets[(1 + rule.cut % RADIX) * words :]
+        high_reaches = sets[(1 + RADIX + rule.cut // RADIX) * words :]
+        high_above = high_reaches[words:]
+        for w in range(words):
+            marked[w] = high_above[w] | (high_reaches[w] & low_above[w])
+    if predictor.has_gaps:
+        gaps = sets[:words]
         for w in range(words):
             marked[w] = marked[w] & ~gaps[w] if rule.missing_side == LEFT else marked[w] | gaps[w]
     first, second = state.pool[first_slot], state.pool[second_slot]

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdm.numeric.simd import LANES, WORD, padded
-from bayesdm.samplers.backfit.cuts import MISSING, Coded, aligned_zeros
+from bayesdm.numeric.simd import LANES, WORD, aligned_zeros, padded
+from bayesdm.samplers.backfit.cuts import Coded
+from bayesdm.samplers.backfit.row_sets import as_bits, sets_of
 
 MAX_LEAVES = 256
 MAX_NODES = 2 * MAX_LEAVES - 1
@@ -62,8 +63,7 @@ PREDICTOR = _record(
     splits=np.uint32,
     cuts=np.uint32,
     levels=np.uint32,
-    first_level=np.uint32,  # in level_rows
-    gap_rows=np.uint32,  # likewise
+    first_word=np.int64,  # in row_sets
     has_gaps=np.bool_,
 )
 DEFERRED = _record(word=np.int64, amount=np.float32)
@@ -119,8 +119,7 @@ class State(NamedTuple):
     predictors: np.ndarray  # (predictor,) PREDICTOR
     split_shares: np.ndarray  # (predictor,) float64: the chance of being chosen for a split
     cumulative_shares: np.ndarray  # (predictor,) float64
-    codes: np.ndarray  # (predictor * padded row,) uint8
-    level_rows: np.ndarray  # (set * word,) uint64: the rows of each level, then of each gap
+    row_sets: np.ndarray  # (set * word,) uint64: those of each predictor in turn
     pool: np.ndarray  # (slot, word) uint64: sets of rows
     free_slots: np.ndarray  # (slot,) uint32
     # These six are float32, for each padded row.
@@ -131,16 +130,12 @@ class State(NamedTuple):
     baseline: np.ndarray  # what a latent needs of the centre and the offset
     outcome: np.ndarray  # what a latent needs of the response
     rows_with_mass: np.ndarray  # (word,) uint64
-    deferred: np.ndarray  # (MAX_LEAVES + 1,) DEFERRED
+    deferred: np.ndarray  # (MAX_LEAVES + 2,) DEFERRED
     watched: np.ndarray  # (MAX_LEAVES + PART_SLOTS,) WATCHED: the sets being summed
     lane_sums: np.ndarray  # (watched * LANES,) float32
     node_sums: np.ndarray  # (node,) float64: the total of each leaf of the tree in hand
     levels: np.ndarray  # (2, LEVEL_WORDS) uint64: those open at a node; those proposed to go right
     normals: np.ndarray  # float32: enough for one sweep
-
-
-def as_bits(flags: np.ndarray) -> np.ndarray:
-    return np.packbits(flags, bitorder="little").view(np.uint64)
 
 
 def initial_state(coded: Coded, prior: ForestPrior) -> State:
@@ -157,15 +152,9 @@ def initial_state(coded: Coded, prior: ForestPrior) -> State:
 
     predictors = np.zeros(len(usable), PREDICTOR)
     predictors["cuts"], predictors["levels"] = coded.cut_count, coded.level_count
-    predictors["first_level"] = np.cumsum(coded.level_count) - coded.level_count
-    predictors["has_gaps"] = coded.has_gaps
-    predictors["gap_rows"] = coded.level_count.sum() + np.cumsum(coded.has_gaps) - coded.has_gaps
-    level_rows = [
-        as_bits(codes == level)
-        for codes, count in zip(coded.codes, coded.level_count, strict=True)
-        for level in range(count)
-    ]
-    level_rows += [as_bits(coded.codes[j] == MISSING) for j in np.flatnonzero(coded.has_gaps)]
+    sets = [sets_of(coded, predictor) for predictor in range(len(usable))]
+    sizes = np.array([len(words) for words in sets])
+    predictors["has_gaps"], predictors["first_word"] = coded.has_gaps, np.cumsum(sizes) - sizes
 
     shares = usable / max(int(usable.sum()), 1)
     row_arrays = ("running", "multiplier", "mass", "target", "baseline", "outcome")
@@ -178,13 +167,12 @@ def initial_state(coded: Coded, prior: ForestPrior) -> State:
         predictors=predictors,
         split_shares=shares,
         cumulative_shares=np.cumsum(shares),
-        codes=coded.codes.reshape(-1),
-        level_rows=np.array(level_rows, np.uint64).reshape(-1),
-        pool=np.tile(as_bits(np.arange(padded(rows)) < rows), (PART_SLOTS + trees + 1, 1)),
+        row_sets=np.concatenate(sets, out=aligned_zeros(sizes.sum(), np.uint64)),
+        pool=np.tile(as_bits(np.ones(rows, bool)), (PART_SLOTS + trees + 1, 1)),
         free_slots=np.zeros(0, np.uint32),
         **{name: aligned_zeros(padded(rows), np.float32) for name in row_arrays},
         rows_with_mass=np.zeros(words, np.uint64),
-        deferred=np.zeros(MAX_LEAVES + 1, DEFERRED),
+        deferred=np.zeros(MAX_LEAVES + 2, DEFERRED),
         watched=np.zeros(MAX_LEAVES + PART_SLOTS, WATCHED),
         lane_sums=aligned_zeros((MAX_LEAVES + PART_SLOTS) * LANES, np.float32),
         node_sums=np.zeros(MAX_NODES),

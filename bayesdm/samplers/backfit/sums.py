@@ -6,13 +6,13 @@ from typing import NamedTuple
 from bayesdm.numeric.jit import i64, inner
 from bayesdm.samplers.backfit.edits import toggle_rows
 from bayesdm.samplers.backfit.passes import (
-    apply_and_sum,
     apply_and_sum_rarely,
     apply_and_sum_weighted,
     mass_in,
     watch,
 )
 from bayesdm.samplers.backfit.proposals import Move
+from bayesdm.samplers.backfit.row_loops import apply_and_sum
 from bayesdm.samplers.backfit.state import MULTIPLIED, PLAIN, State
 
 # A float32 sum less nearly all of itself has too few digits left.

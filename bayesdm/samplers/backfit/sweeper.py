@@ -13,6 +13,7 @@ from bayesdm.samplers.backfit.gibbs import NO_TREE, run_sweeps
 from bayesdm.samplers.backfit.latents import NO_LATENT, PROBIT
 from bayesdm.samplers.backfit.learned_prior import start_learned_prior
 from bayesdm.samplers.backfit.proposals import grow_from_prior
+from bayesdm.samplers.backfit.row_sets import as_bits
 from bayesdm.samplers.backfit.snapshots import Snapshot, take_snapshot
 from bayesdm.samplers.backfit.state import (
     MAX_LEAVES,
@@ -20,7 +21,6 @@ from bayesdm.samplers.backfit.state import (
     PLAIN,
     WEIGHTED,
     ForestPrior,
-    as_bits,
     initial_state,
     with_more_slots,
 )
