@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from bayesdm.numeric.jit import elementwise, i64, inner, subroutine
-from bayesdm.numeric.special import exp, f32, log, normal_quantile, polynomial
+from bayesdm.numeric.special import exp, f32, log, nearer_tail, normal_quantile, polynomial
 
 u64 = np.uint64
 _STEP = u64(0x9E3779B97F4A7C15)
@@ -55,18 +55,22 @@ def uniform_and_rest(first: np.uint64, i: int) -> tuple[np.float32, np.float32]:
     return (f32(bits) + f32(0.5)) * f32(2.0**-31), (f32(rest) + f32(0.5)) * f32(2.0**-31)
 
 
-@inner
+@elementwise
+def _normal_at(first: np.uint64, i: int) -> np.float32:
+    u, rest = uniform_and_rest(first, i)
+    return normal_quantile(nearer_tail(u, rest))
+
+
+@subroutine
 def normal(scalars: np.ndarray) -> float:
-    u, rest = uniform_and_rest(reserve(scalars, 1), 0)
-    return np.float64(normal_quantile(u, rest))
+    return np.float64(_normal_at(reserve(scalars, 1), 0))
 
 
 @subroutine
 def fill_normals(scalars: np.ndarray, out: np.ndarray, count: int) -> None:
     first = reserve(scalars, count)
     for i in range(count):
-        u, rest = uniform_and_rest(first, i)
-        out[i] = normal_quantile(u, rest)
+        out[i] = _normal_at(first, i)
 
 
 @elementwise
@@ -98,8 +102,7 @@ def fill_gammas(scalars: np.ndarray, shapes: np.ndarray, out: np.ndarray) -> Non
     for i in range(count):
         shape = shapes[i]
         centre = shape + (f32(2 / 3) if shape < 1 else f32(-1 / 3))
-        u, rest = uniform_and_rest(first, i)
-        t = normal_quantile(u, rest) / np.sqrt(f32(9) * centre)
+        t = _normal_at(first, i) / np.sqrt(f32(9) * centre)
         root = f32(1) + t
         # The direct form would lose all its digits for a large shape.
         series = polynomial(_LOG_REMAINDER, t) * (t * t) * (t * t)

@@ -75,11 +75,17 @@ def normal_tail(x: np.float32) -> np.float32:
 
 
 @elementwise
-def normal_quantile(below: np.float32, above: np.float32) -> np.float32:
-    """The point with these two tail probabilities; passing both keeps either tail accurate."""
-    offset = f32(0.5) * (below - above)
+def nearer_tail(below: np.float32, above: np.float32) -> np.float32:
+    """The lesser of a point's two tail probabilities, negated if it is the lower tail."""
+    return -below if below < above else above
+
+
+@elementwise
+def normal_quantile(tail: np.float32) -> np.float32:
+    """The point with this `nearer_tail`, a form that keeps both tails accurate."""
+    offset = (f32(-0.5) if tail < 0 else f32(0.5)) - tail
     central = f32(0.180625) - offset * offset
-    depth = np.sqrt(-log(below if below < above else above))
+    depth = np.sqrt(-log(abs(tail)))
     near, far = depth - f32(1.6), depth - f32(5)
     top = polynomial(_TAIL, near) if far <= 0 else polynomial(_FAR_TAIL, far)
     bottom = polynomial(_TAIL_BELOW, near) if far <= 0 else polynomial(_FAR_TAIL_BELOW, far)

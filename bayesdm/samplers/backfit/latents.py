@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesdm.numeric.jit import inner, subroutine
 from bayesdm.numeric.random_numbers import exponential_at, fill_gammas, reserve, uniform_and_rest
-from bayesdm.numeric.special import exp, f32, log1p, normal_quantile, normal_tail
+from bayesdm.numeric.special import exp, f32, log1p, nearer_tail, normal_quantile, normal_tail
 from bayesdm.samplers.backfit.state import State
 
 (
@@ -52,21 +52,29 @@ def draw_normals(
     baseline: np.ndarray,
     sign: np.ndarray,
 ) -> None:
-    """Albert and Chib's (1993) latent normals, each on its observation's side of zero."""
+    """Albert and Chib's (1993) latent normals, each on its observation's side of zero.
+
+    In one long loop the processor would wait on each step. Between the short ones `target` holds
+    the forest, and `residual` the last step's result.
+    """
     first = reserve(scalars, len(sign))
     for i in range(len(sign)):
-        fitted = target[i] - residual[i]
-        margin = sign[i] * (fitted + baseline[i])
-        held = margin if margin > -_FAR else -_FAR
-        tail = normal_tail(held)
-        allowed = f32(1) - tail if held > 0 else tail
-        forbidden = tail if held > 0 else f32(1) - tail
+        target[i] -= residual[i]
+        residual[i] = normal_tail(max(sign[i] * (target[i] + baseline[i]), -_FAR))
+    for i in range(len(sign)):
+        is_agreed, tail = sign[i] * (target[i] + baseline[i]) > 0, residual[i]
+        allowed = f32(1) - tail if is_agreed else tail
+        forbidden = tail if is_agreed else f32(1) - tail
         u, rest = uniform_and_rest(first, i)
-        noise = -normal_quantile(u * allowed, rest + u * forbidden)
+        residual[i] = nearer_tail(rest + u * forbidden, u * allowed)
+    for i in range(len(sign)):
+        residual[i] = normal_quantile(residual[i])
+    for i in range(len(sign)):
+        margin, noise = sign[i] * (target[i] + baseline[i]), residual[i]
         # Far out, the distance past zero is exponential, with a mean of 1 / |margin|.
-        noise = noise if margin > -_FAR else (noise + held) * held / margin - margin
+        noise = noise if margin > -_FAR else (_FAR - noise) * _FAR / margin - margin
         residual[i] = sign[i] * noise
-        target[i] = fitted + sign[i] * noise
+        target[i] += sign[i] * noise
 
 
 @subroutine

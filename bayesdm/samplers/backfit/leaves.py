@@ -12,8 +12,8 @@ import numpy as np
 from bayesdm.numeric.jit import inner, subroutine
 from bayesdm.numeric.random_numbers import uniform
 
-# From this curvature up, the series for the log evidence is right to about 1e-5.
-_LEAST_CURVATURE_FOR_SERIES = 12.0
+# From this curvature up, the series for the log evidence is right to 5e-5.
+_LEAST_CURVATURE_FOR_SERIES = 4.0
 _MOST_NEWTON_STEPS = 200
 _LARGEST_EXPONENT = 700
 
@@ -57,13 +57,15 @@ def _below_mode(distance: float, expected: float, prior: float) -> float:
 
 @subroutine
 def multiplied_evidence(count: float, expected: float, prior: float) -> tuple[float, float]:
-    """As `added_evidence`: by Laplace's method with its next term, or else by quadrature."""
+    """As `added_evidence`: by Laplace's method with its next two terms, or else by quadrature."""
     value, expected = _mode(count, expected, prior)
     curvature = expected + prior
     fit = 2 * (count * value - expected) - prior * value**2
     if curvature >= _LEAST_CURVATURE_FOR_SERIES:
         share = expected / curvature
-        return fit + share * (5 / 12 * share - 1 / 4) / curvature, curvature
+        first = share * (5 * share - 3) / 12
+        second = share * (((15 * share - 25) * share + 11) * share - 1) / 24
+        return fit + (first + second / curvature) / curvature, curvature
     area, step = 1.0, min(0.7 / math.sqrt(curvature), 0.5)
     for direction in (-step, step):
         distance, height = 0.0, 1.0
