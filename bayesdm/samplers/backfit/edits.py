@@ -1,5 +1,7 @@
 """Splitting a leaf and merging a twig. Neither changes what a tree adds to any row's residual."""
 
+import numpy as np
+
 from bayesdm.numeric.jit import i64, inner
 from bayesdm.samplers.backfit.passes import defer
 from bayesdm.samplers.backfit.rules import PROPOSED, Rule
@@ -33,7 +35,7 @@ def gather_left(state: State, tree: int, node: int) -> int:
     """Move all of a twig's rows to its left leaf. Returns the slot that the right leaf had."""
     first = state.nodes[node, tree].left
     left, right = state.nodes[first, tree], state.nodes[first + 1, tree]
-    defer(state, right.slot, right.count, right.value - left.value)
+    defer(state, right.slot, right.count, np.float64(right.value - left.value))
     toggle_rows(state, left.slot, right.slot)
     return i64(right.slot)
 

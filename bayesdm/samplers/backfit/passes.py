@@ -35,18 +35,13 @@ def watch(state: State, position: int, slot: int) -> None:
     entry.word, entry.total = slot * state.scalars[0].words, 0.0
 
 
-@inner
+@subroutine
 def apply_and_sum_weighted(state: State, watched: int) -> None:
+    """With nothing watched, it serves the plain kernel too."""
     if state.scalars[0].kernel == MULTIPLIED:
         apply_and_sum(state, watched, i64(MULTIPLIED))
     else:
         apply_and_sum(state, watched, i64(WEIGHTED))
-
-
-@subroutine
-def apply_and_sum_rarely(state: State, watched: int) -> None:
-    """The same out of line, which saves compiling time. It applies in any kernel."""
-    apply_and_sum_weighted(state, watched)
 
 
 @inner
@@ -63,7 +58,7 @@ def mass_in(state: State, slot: int) -> float:
 @subroutine
 def bring_up_to_date(state: State) -> None:
     """Apply all that is deferred."""
-    apply_and_sum_rarely(state, i64(0))
+    apply_and_sum_weighted(state, i64(0))
     scalars, running = state.scalars[0], state.running
     is_multiplied = scalars.kernel == MULTIPLIED
     factor = np.float32(math.exp(-scalars.shift) if is_multiplied else 1.0)
@@ -83,7 +78,7 @@ def recompute_rows(state: State) -> None:
         for k in range(state.trees[tree].leaves):
             leaf = state.nodes[state.nodes[k, tree].nth_leaf, tree]
             defer(state, leaf.slot, leaf.count, -np.float64(leaf.value))
-        apply_and_sum_rarely(state, i64(0))
+        apply_and_sum_weighted(state, i64(0))
     scalars.shift = -scalars.intercept
     bring_up_to_date(state)
 
@@ -93,4 +88,4 @@ def recompute_masses(state: State) -> None:
     for tree in range(len(state.trees)):
         for k in range(state.trees[tree].leaves):
             leaf = state.nodes[state.nodes[k, tree].nth_leaf, tree]
-            leaf.mass = mass_in(state, leaf.slot)
+            leaf.mass = mass_in(state, i64(leaf.slot))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bayesdm.numeric.jit import i64, inner, kernel
 from bayesdm.numeric.random_numbers import below, uniform
+from bayesdm.numeric.reference import by_reference
 from bayesdm.samplers.backfit.edits import (
     add_children,
     gather_left,
@@ -88,8 +89,9 @@ def _growth_odds(state: State, tree: int, node: int, leaves_before: int, twigs_a
 
 
 @kernel(_nrt=False)
-def grow_from_prior(state: State, tree: int) -> int:
+def grow_from_prior(arrays: State, tree: int) -> int:
     """Draw the shapes of this tree and the later ones; return the first that slots ran out for."""
+    state = by_reference(arrays)
     while tree < len(state.trees) and state.scalars[0].free > MAX_LEAVES:
         _grow_tree_from_prior(state, tree)
         tree += 1

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from bayesdm.numeric.jit import i64, inner
 from bayesdm.samplers.backfit.edits import toggle_rows
 from bayesdm.samplers.backfit.passes import (
-    apply_and_sum_rarely,
     apply_and_sum_weighted,
     mass_in,
     watch,
@@ -126,7 +125,7 @@ def _divide(state: State, tree: int, node: int, slot: int, row_sum: float) -> tu
     if loses_mass or loses_total:
         toggle_rows(state, slot, leaf.slot)
         watch(state, 0, slot)
-        apply_and_sum_rarely(state, i64(1))
+        apply_and_sum_weighted(state, i64(1))
         mass = mass_in(state, slot)
         rest = Sums(mass, _without_leaf(state, state.watched[0].total, mass, leaf.value))
     return rest, part
