@@ -2,7 +2,8 @@
 
 Fitting and prediction both come down to "add or sum where a bit is set". These numba intrinsics
 say that in LLVM's portable vectors. AVX-512 takes the bits as they are, 16 to an instruction.
-AVX2 and NEON have no such masks, so every lane gets 32 of the bits and picks out its own.
+AVX2 and NEON have no such masks, so every lane gets 32 of the bits and picks out its own. That
+serves prediction; there fitting uses `lane_sets`.
 
 Arrays are contiguous and are indexed as if flat. No index is checked.
 """

@@ -16,6 +16,7 @@ def _float32s(*values: float) -> tuple[np.float32, ...]:
 
 # Coefficients start at the highest power.
 _EXP_SERIES = _float32s(1 / 5040, 1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1)
+_EXPM1_SERIES = _EXP_SERIES[:-1]
 _ATANH_SERIES = _float32s(2 / 9, 2 / 7, 2 / 5, 2 / 3, 2)
 # Press et al. (1992), Numerical Recipes, section 6.2: erfc with relative error under 1.2e-7.
 _ERFC = _float32s(
@@ -41,13 +42,20 @@ def polynomial(coefficients: tuple[np.float32, ...], x: np.float32) -> np.float3
 
 @elementwise
 def exp(x: np.float32) -> np.float32:
-    """For x <= 0. It bottoms out at 1e-38, the smallest normal float32."""
+    """For x <= 87. It bottoms out at 1e-38, the smallest normal float32."""
     x = x if x > f32(-87) else f32(-87)
     doublings = np.floor(x * f32(1 / np.log(2)) + f32(0.5))
     # log(2) in two parts, the first of which multiplies exactly.
     rest = x - doublings * f32(0.693359375) + doublings * f32(0.693359375 - np.log(2))
     scale = np.int32((np.int32(doublings) + 127) << 23).view(np.float32)
     return polynomial(_EXP_SERIES, rest) * scale
+
+
+@elementwise
+def expm1(x: np.float32) -> np.float32:
+    """exp(x) - 1, which levels off at x = 80."""
+    is_small = abs(x) < f32(0.3)
+    return x * polynomial(_EXPM1_SERIES, x) if is_small else exp(min(x, f32(80))) - f32(1)
 
 
 @elementwise

@@ -47,7 +47,7 @@ def test_the_evidence_of_a_multiplying_leaf_equals_its_integral(count, ratio, pr
     grid, density = leaf_density(*sums)
     fit, penalty = multiplied_evidence(*sums)
     exact = logsumexp(density) + math.log((grid[1] - grid[0]) / math.sqrt(2 * math.pi))
-    assert fit / 2 - math.log(penalty) / 2 == pytest.approx(exact, abs=3e-4, rel=0)
+    assert fit / 2 - math.log(penalty) / 2 == pytest.approx(exact, abs=1.5e-4, rel=0)
 
 
 @pytest.mark.parametrize(("count", "exposure"), [(0, 30), (1, 0.01), (3, 2), (1e6, 1e3)])

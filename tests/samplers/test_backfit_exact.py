@@ -6,14 +6,20 @@ import numpy as np
 import pytest
 from calibration import all_choices, draw_forest, open_rules, ranks, uniformity
 from scipy import stats
+from scipy.special import softmax
 
 from bayesdm.families import family_named
 from bayesdm.families.point_process import PointProcess
 from bayesdm.forest.traversal import traverse
 from bayesdm.samplers.backfit.chain import ForestPrior, TreeChain, forest_from_prior
 from bayesdm.samplers.backfit.cuts import MISSING, code_predictors
-from bayesdm.samplers.backfit.learned_prior import LEAST_CONCENTRATION
+from bayesdm.samplers.backfit.learned_prior import (
+    LARGEST_LEAF_SD,
+    LEAF_SD_SHAPE,
+    LEAST_CONCENTRATION,
+)
 from bayesdm.samplers.backfit.snapshots import CUT, FEATURE, LEFT_CHILD, MISSING_SIDE
+from bayesdm.samplers.backfit.sweeper import INTERCEPT_SD_RATIO
 from bayesdm.samplers.likelihood import Likelihood
 
 # One combination of the number and the category is absent, so some trees have an empty leaf.
@@ -179,6 +185,41 @@ def test_the_corrected_route_matches_enumeration():
 def test_simulation_based_calibration(case):
     for name, found in ranks(case, replicates=120, thin=30).items():
         assert uniformity(found) > 0.001, name
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        likelihood("gaussian", np.repeat([-0.4, 0.5], 20), dispersion=1.0),
+        likelihood("poisson", np.repeat([1.0, 3.0], 20)),
+    ],
+    ids=["added", "multiplied"],
+)
+def test_the_learned_scale_matches_integration(given):
+    """Every tree splits the one binary predictor, so each side's sum is Normal(0, forest_sd)."""
+    trees, mean_sd, side = 50, 0.8, np.repeat([0, 1], 20)
+    prior = ForestPrior(trees, 1 - 1e-9, 2, 0, mean_sd / trees**0.5, learns_leaf_sd=True)
+    chain = TreeChain(
+        code_predictors(side[None] * 1.0, np.zeros(1, int)), prior, given, np.random.default_rng(0)
+    )
+    chain.run(200)
+    draws = []
+    for _ in range(4000):
+        chain.run(20)
+        draws.append([chain.parameters()["forest_sd"], chain.values()[-1]])
+
+    levels = np.linspace(-1.6, 1.8, 61)
+    pairs = np.stack(np.meshgrid(levels, levels), axis=-1).reshape(-1, 2)
+    fit = np.array([given.log_density(pair[side]) for pair in pairs])
+    sds = (np.arange(100) + 0.5) / 100 * LARGEST_LEAF_SD * mean_sd
+    shared = (INTERCEPT_SD_RATIO * mean_sd) ** 2
+    density = np.array(
+        [stats.multivariate_normal([0, 0], shared + sd**2 * np.eye(2)).logpdf(pairs) for sd in sds]
+    )
+    density += fit + stats.gamma(LEAF_SD_SHAPE, scale=mean_sd / LEAF_SD_SHAPE).logpdf(sds)[:, None]
+    chance = softmax(density)
+    expected = [chance.sum(axis=1) @ sds, chance.sum(axis=0) @ pairs[:, 1]]
+    np.testing.assert_allclose(np.mean(draws, axis=0), expected, atol=0.025)
 
 
 def chain_without_data(coded, prior, rng):

@@ -40,7 +40,7 @@ class TreeChain:
         self._corrected = CorrectedSweeps(self._sweeper, likelihood, rng, warmup)
         self._offset = np.zeros(coded.rows)
         self._loaded: list[Any] = []
-        self._has_form = False
+        self._has_form = self._has_one_sd = False
         self._tempered_sweeps, self._sweeps = int(_TEMPERED_SHARE_OF_WARMUP * warmup), 0
 
     def run(self, sweeps: int, offset: np.ndarray | None = None) -> None:
@@ -48,6 +48,10 @@ class TreeChain:
         likelihood, noise = self._likelihood, self._likelihood.dispersion_prior
         if offset is not None:
             self._offset[:] = offset
+        # A Gaussian's one sd is the kernel's to draw; an sd for each row is a weight.
+        self._has_one_sd = likelihood.family.kernel == "gaussian" and not np.ndim(
+            likelihood.dispersion
+        )
         if self._has_one_sd and isinstance(noise, NoisePrior):
             self._sweep(sweeps, noise)
             likelihood.dispersion = self._sweeper.sigma
@@ -78,13 +82,6 @@ class TreeChain:
     def shift(self, amount: float) -> None:
         """Add a constant to the sum of the trees."""
         self._sweeper.shift(amount)
-
-    @property
-    def _has_one_sd(self) -> bool:
-        likelihood = self._likelihood
-        # Asked thrice in each run, and `np.ndim` is slow to read a plain number.
-        is_one = isinstance(likelihood.dispersion, float) or not np.ndim(likelihood.dispersion)
-        return likelihood.family.kernel == "gaussian" and is_one
 
     def _sweep(self, sweeps: int, noise: NoisePrior | None = None) -> None:
         self._load()

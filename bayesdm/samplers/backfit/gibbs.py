@@ -10,6 +10,7 @@ from bayesdm.samplers.backfit.learned_prior import learn_prior
 from bayesdm.samplers.backfit.moves import update_trees
 from bayesdm.samplers.backfit.passes import recompute_masses, recompute_rows
 from bayesdm.samplers.backfit.state import State
+from bayesdm.samplers.backfit.stretching import stretch_forest
 
 SWEEPS_BETWEEN_RECOMPUTING = 128
 NO_TREE = -1
@@ -37,6 +38,9 @@ def run_sweeps(arrays: State, sweeps: int, first: int, last: int, is_whole: bool
         scalars.has_new_leaves = scalars.has_new_masses = False
         if first != NO_TREE:
             update_trees(state, first, last)
+        # A sweep without its trees is under a stand-in likelihood, and must leave the rows alone.
+        if is_whole and first != NO_TREE:
+            stretch_forest(state)
         if is_whole:
             _draw_noise(state)
             learn_prior(state)

@@ -54,13 +54,15 @@ def start_learned_prior(state: State, rng: np.random.Generator) -> None:
 
 
 @inner
-def _shift_leaves(nodes: np.ndarray, trees: np.ndarray, amount: float) -> tuple[float, float]:
-    """Add an amount to every leaf, and return the sums of their values and of their squares."""
+def move_leaves(
+    nodes: np.ndarray, trees: np.ndarray, factor: float, amount: float
+) -> tuple[float, float]:
+    """Multiply every leaf and add to it. Returns the sums of the values and of their squares."""
     total = squares = 0.0
     for tree in range(len(trees)):
         for k in range(trees[tree].leaves):
             leaf = nodes[nodes[k, tree].nth_leaf, tree]
-            leaf.value += amount
+            leaf.value = leaf.value * factor + amount
             total += leaf.value
             squares += np.float64(leaf.value) ** 2
     return total, squares
@@ -70,19 +72,27 @@ def _shift_leaves(nodes: np.ndarray, trees: np.ndarray, amount: float) -> tuple[
 def _draw_leaf_sd_and_intercept(state: State) -> None:
     scalars, trees = state.scalars[0], len(state.trees)
     # A constant moves from the trees to the intercept. Only the priors notice, so it is Gibbs.
-    total, _ = _shift_leaves(state.nodes, state.trees, 0.0)
+    total, _ = move_leaves(state.nodes, state.trees, 1.0, 0.0)
     precision = scalars.intercept_precision + scalars.leaves * scalars.leaf_precision / trees**2
     pull = total * scalars.leaf_precision / trees - scalars.intercept * scalars.intercept_precision
     amount = pull / precision + normal(state.scalars) / math.sqrt(precision)
     scalars.intercept += amount
-    _, squares = _shift_leaves(state.nodes, state.trees, -amount / trees)
+    _, squares = move_leaves(state.nodes, state.trees, 1.0, -amount / trees)
 
     # Proposed under a prior that is flat in the logarithm, and corrected.
     proposed = 2 * gamma(state.scalars, scalars.leaves / 2) / squares
     old, new = 1 / math.sqrt(scalars.leaf_precision), 1 / math.sqrt(proposed)
-    gain = LEAF_SD_SHAPE * (math.log(new / old) - (new - old) / scalars.leaf_sd_mean)
-    if new <= LARGEST_LEAF_SD * scalars.leaf_sd_mean and math.log(uniform(state.scalars)) < gain:
+    if math.log(uniform(state.scalars)) < leaf_sd_gain(state, old, new):
         scalars.leaf_precision = proposed
+
+
+@inner
+def leaf_sd_gain(state: State, old: float, new: float) -> float:
+    """The change in the log prior density of the logarithm of the leaves' sd."""
+    mean = state.scalars[0].leaf_sd_mean
+    if new > LARGEST_LEAF_SD * mean:
+        return -math.inf
+    return LEAF_SD_SHAPE * (math.log(new / old) - (new - old) / mean)
 
 
 @subroutine

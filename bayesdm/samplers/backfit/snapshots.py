@@ -27,9 +27,7 @@ def take_snapshot(state: State, center: float, scale: float) -> Snapshot:
     """The first tree's leaves take the centre."""
     size = 2 * state.scalars["leaves"].item() - len(state.trees)
     shape, value = np.zeros((5, size), np.int32), np.zeros(size)
-    right_levels = np.empty(
-        (size // 2 if state.predictors["levels"].any() else 0, LEVEL_WORDS), np.uint64
-    )
+    right_levels = np.empty((size // 2, LEVEL_WORDS), np.uint64)
     sets = _copy_trees(state, center, scale, shape, value, right_levels)
     return Snapshot(shape, value, right_levels[:sets].copy())
 

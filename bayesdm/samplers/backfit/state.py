@@ -122,13 +122,14 @@ class State(NamedTuple):
     row_sets: np.ndarray  # (set * word,) uint64: those of each predictor in turn
     pool: np.ndarray  # (slot, word) uint64: sets of rows
     free_slots: np.ndarray  # (slot,) uint32
-    # These six are float32, for each padded row.
+    # These seven are float32, for each padded row.
     running: np.ndarray  # the target less the forest; or if leaves multiply, exp(forest)
     multiplier: np.ndarray  # of `running` in a total: the weight, or the exposure
     mass: np.ndarray
     target: np.ndarray  # the response or latent, less centre and offset
     baseline: np.ndarray  # what a latent needs of the centre and the offset
     outcome: np.ndarray  # what a latent needs of the response
+    deviation: np.ndarray  # room for the forest less its mean
     rows_with_mass: np.ndarray  # (word,) uint64
     deferred: np.ndarray  # (MAX_LEAVES + 2,) DEFERRED
     watched: np.ndarray  # (MAX_LEAVES + PART_SLOTS,) WATCHED: the sets being summed
@@ -157,7 +158,7 @@ def initial_state(coded: Coded, prior: ForestPrior) -> State:
     predictors["has_gaps"], predictors["first_word"] = coded.has_gaps, np.cumsum(sizes) - sizes
 
     shares = usable / max(int(usable.sum()), 1)
-    row_arrays = ("running", "multiplier", "mass", "target", "baseline", "outcome")
+    row_arrays = ("running", "multiplier", "mass", "target", "baseline", "outcome", "deviation")
     return State(
         scalars=scalars,
         nodes=nodes,
