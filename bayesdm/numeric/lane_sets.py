@@ -8,6 +8,7 @@ pass for one or two sets.
 Arrays are contiguous and are indexed as if flat. No index is checked.
 """
 
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -27,6 +28,7 @@ _INTEGERS = ir.VectorType(ir.IntType(32), _LANES)
 _VALUE_OF_BIT = {29: 2.0**-63, 30: 2.0}
 # Enough sums in progress that none waits for its last addition.
 _CHAINS = 8
+_AVX_PERMUTE = "llvm.x86.avx.vpermilvar.ps.256"
 
 
 def as_lane_bits(flags: np.ndarray) -> np.ndarray:
@@ -55,11 +57,11 @@ def _tile_parts(context: Any, builder: Any, array_type: Any, values: Any, tile: 
     return pointers_to(context, builder, array_type, values, start, _VECTOR, _PARTS)
 
 
-def _look_up(builder: Any, table: list[Any], first: Any, second: Any) -> list[Any]:
-    """For each part of a tile, `table[first + 2 * second]` at the bits of each row."""
-    if "+avx2" not in FEATURES:
-        return [_choose(builder, table, first, second, _each(1 << i)) for i in range(_PARTS)]
-    # One instruction looks up a table of four by each lane's last two bits, so interleave the sets.
+def _look_up(builder: Any, table: list[Any], first: Any, second: Any) -> Iterator[Any]:
+    """For each part of a tile, `table[first + 2 * second]` at the bits of each row.
+
+    AVX2 looks up a table of four by each lane's last two bits, so the sets are interleaved.
+    """
     vector = _VECTOR(None)
     for lane in range(_LANES):
         vector = builder.insert_element(vector, table[lane % 4], ir.IntType(32)(lane))
@@ -68,36 +70,38 @@ def _look_up(builder: Any, table: list[Any], first: Any, second: Any) -> list[An
         low = builder.and_(_moved(builder, first, -odd), _each(0x55555555))
         high = builder.and_(_moved(builder, second, 1 - odd), _each(0xAAAAAAAA))
         interleaved.append(builder.or_(low, high))
-    permute = cgutils.get_or_insert_function(
-        builder.module,
-        ir.FunctionType(_VECTOR, [_VECTOR, _INTEGERS]),
-        "llvm.x86.avx.vpermilvar.ps.256",
-    )
-    indices = (_moved(builder, interleaved[i % 2], i % 2 - i) for i in range(_PARTS))
-    return [builder.call(permute, [vector, index]) for index in indices]
+    signature = ir.FunctionType(_VECTOR, [_VECTOR, _INTEGERS])
+    permute = cgutils.get_or_insert_function(builder.module, signature, _AVX_PERMUTE)
+    for part in range(_PARTS):
+        index = _moved(builder, interleaved[part % 2], part % 2 - part)
+        yield builder.call(permute, [vector, index])
 
 
-def _choose(builder: Any, table: list[Any], first: Any, second: Any, bit: Any) -> Any:
-    in_first, in_second = (
-        builder.icmp_unsigned("!=", builder.and_(bits, bit), _each(0)) for bits in (first, second)
-    )
-    neither, only_first, only_second, both = (splat(builder, entry, _LANES) for entry in table)
-    with_second = builder.select(in_first, both, only_second)
-    return builder.select(in_second, with_second, builder.select(in_first, only_first, neither))
+def _choose(builder: Any, bits: Any, absent: Any, present: Any) -> Iterator[Any]:
+    """For each part of a tile, one of two numbers by the bit of each row."""
+    choices = splat(builder, present, _LANES), splat(builder, absent, _LANES)
+    for part in range(_PARTS):
+        is_set = builder.icmp_signed("<", _moved(builder, bits, 31 - part), _each(0))
+        yield builder.select(is_set, *choices)
 
 
 def _change_in_two(values: Any, bits: Any, words: Any, operation: str, neutral: float) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         combine = getattr(builder, operation)
         first, second = cgutils.unpack_tuple(builder, args[3])
-        table = [first.type(neutral), first, second, combine(first, second)]
+        nothing = first.type(neutral)
         with cgutils.for_range(builder, args[5], start=args[4]) as loop:
             sets = [
                 _tile_bits(context, builder, bits, args[1], word, loop.index)
                 for word in cgutils.unpack_tuple(builder, args[2])
             ]
+            if "+avx2" in FEATURES:
+                changes = _look_up(builder, [nothing, first, second, combine(first, second)], *sets)
+            else:
+                firsts = _choose(builder, sets[0], nothing, first)
+                changes = map(combine, firsts, _choose(builder, sets[1], nothing, second))
             pointers = _tile_parts(context, builder, values, args[0], loop.index)
-            for pointer, change in zip(pointers, _look_up(builder, table, *sets), strict=True):
+            for pointer, change in zip(pointers, changes, strict=True):
                 builder.store(combine(builder.load(pointer, align=4), change), pointer, align=4)
 
     numbers = types.UniTuple(types.float32, 2)
