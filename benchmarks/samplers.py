@@ -20,6 +20,7 @@ from bayesdm.models.bart.specification import SAMPLING_DEFAULTS
 DEFAULTS = SAMPLING_DEFAULTS["backfit"]
 THIN = DEFAULTS["thin"]
 MODEL = bd.BART("y ~ .")
+FIXED_PRIOR = "with the prior of dbarts"
 R_SETUP = """
 library(dbarts)
 x <- function(t) t[setdiff(names(t), c("y", "g"))]
@@ -49,6 +50,7 @@ def shapes():
     base, labels = gaussian(8000), rng.integers(1000, size=8000)
     effects = rng.normal(size=1000)
     yield "Joshua tree, 8,000 rows", joshua_tree()[:8000]
+    yield f"Joshua tree, {FIXED_PRIOR}", joshua_tree()[:8000]
     for rows in (100, 1000, 8000, 100_000):
         yield f"Friedman, {rows:,} rows", gaussian(rows)
     yield "200 predictors, 1,000 rows", gaussian(1000, 200)
@@ -127,7 +129,8 @@ def sweeps():
     """Milliseconds for a sweep over all trees, through each package's fitting function."""
     rows = []
     for name, table in shapes():
-        model = bd.BART("y ~ . + (1|g)") if "g" in table else MODEL
+        prior = {"k": 2, "sparse": False} if FIXED_PRIOR in name else {}
+        model = bd.BART("y ~ . + (1|g)" if "g" in table else "y ~ .", **prior)
         fit(table, model, draws=2, tune=0, chains=1)
         chains = 1 if len(table) > 10_000 else DEFAULTS["chains"]
         count = chains * (DEFAULTS["tune"] + DEFAULTS["draws"]) * THIN

@@ -4,8 +4,6 @@ python benchmarks/scale.py [million] [raster] [two_cores] [start_up]
 """
 
 import os
-import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -30,7 +28,7 @@ from peers import friedman
 table = friedman(1_000_000, 28).drop(columns="f")
 table["g"] = np.arange(len(table)) % 6
 table["y"] = 1 * (table["y"] + table["g"] > 17)
-idata = bd.BART("y ~ . + (1|g)").fit(table, chains=2, tune=500, draws=500, thin=1, random_seed=1)
+idata = bd.BART("y ~ . + (1|g)").fit(table, random_seed=1)
 bd.save(idata, "fit.nc")
 open("table_bytes", "w").write(str(table.memory_usage().sum()))
 """
@@ -63,7 +61,7 @@ def python(code):
 
 
 def million():
-    """1,000,000 rows, 28 predictors, 6 groups, a binary response, 2 chains of 1,000 sweeps."""
+    """1,000,000 rows, 28 predictors, 6 groups, a binary response: a default fit, and saving it."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         cost = measure(python(MILLION), folder)
@@ -116,8 +114,7 @@ def two_cores():
 
 
 def start_up():
-    """A first run has empty numba and PyTensor caches."""
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    """The quicker of two runs."""
     rows = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -128,14 +125,6 @@ def start_up():
             rows.append(
                 {"work": work, "seconds": min(measure(command, folder)["seconds"] for _ in "ab")}
             )
-        study = [COMMAND, "run", ROOT / "models" / "virtual_species.toml", "--out", "out", "-q"]
-        for work, command in {"README Python": python(example), "README study": study}.items():
-            caches = {"NUMBA_CACHE_DIR": f"{name}/{work}/numba"}
-            caches["PYTENSOR_FLAGS"] = f"base_compiledir={name}/{work.replace(' ', '')}"
-            for run in ("first", "second"):
-                shutil.rmtree(folder / "out", ignore_errors=True)
-                seconds = measure(command, folder, **caches)["seconds"]
-                rows.append({"work": f"{work}, {run} run", "seconds": seconds})
     show(rows)
 
 
