@@ -83,8 +83,9 @@ def table_crs(table: pd.DataFrame) -> Any:
         return None
     if len(_listed_crs(table)) > 1:
         return parse_crs(LONLAT)
-    is_degrees = not names_degrees(columns[0]) or not (table[columns[1]].abs() > 90).any()
-    return _crs_of_columns(table, columns) if is_degrees else _stated_crs(table)
+    if names_degrees(columns[0]) and (table[columns[1]].abs() > 90).any():  # metres, misnamed
+        return _stated_crs(table)
+    return _crs_of_columns(table, columns)
 
 
 def crs_column(crs: Any, rows: int) -> pd.Categorical:

@@ -7,13 +7,11 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from bayesdm.geo.chunks import chunked
 from bayesdm.geo.crs import crs_coords, transform_points
 from bayesdm.geo.footprints import Box, sample_cells, windows_under
 from bayesdm.geo.geometry import same_crs
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.lazy import lazy_map
-from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.warping import Warp
 from bayesdm.support.labels import layer_levels, suggestion
 from bayesdm.support.nodata import ends_in_large_code, refuse_nodata_codes
@@ -36,23 +34,6 @@ _COARSER = 1.05  # by area: cells of much the same size are interpolated
 
 class NoOverlapError(ValueError):
     """Layers lie wholly outside the grid or the area that they are to be put on."""
-
-
-def on_training_grid(layers: xr.Dataset, training: xr.Dataset) -> xr.Dataset:
-    """A projection's layers on the grid of the training layers, so that maps can be compared."""
-    target = Grid.of(in_order(as_layers(training)))
-    ordered = in_order(as_layers(layers))
-    source = Grid.of(ordered)
-    if not (same_crs(source, target) and source.has_cells_of(target)):
-        floats = ordered.map(
-            lambda layer: layer if layer.dtype.kind == "f" else layer.astype(float), keep_attrs=True
-        )
-        ordered = chunked(resampled(floats, target, "The projection", class_layers(training)))
-    own = as_layers(training)
-    # The very coordinates, in their order, or xarray would not match the cells.
-    ordered = ordered.assign_coords({"x": target.x, "y": target.y})
-    same_order = all(np.array_equal(ordered[axis], own[axis]) for axis in "xy")
-    return ordered if same_order else ordered.sel({axis: own[axis].values for axis in "xy"})
 
 
 def class_layers(layers: xr.Dataset) -> set[str]:

@@ -98,7 +98,7 @@ def background_points(table: pd.DataFrame, presence: pd.Series | None) -> np.nda
     for name, column in table.items():
         if _BACKGROUND_FLAG.fullmatch(column_key(name)) and _is_flag_of_no_presence(column):
             marked |= has_word(column, YES)
-        elif column.dtype.kind == "O" and column.dtype.name != "geometry":
+        elif column.dtype.kind == "O" and _holds_labels(column):
             marked |= _called_background(column, is_species=name == species)
     return marked
 
@@ -146,5 +146,10 @@ def _columns_of_few_words(table: pd.DataFrame) -> dict[str, set[str]]:
     return {
         str(name): distinct_words(column)
         for name, column in table.items()
-        if column.dtype.name != "geometry" and column.head(100).map(str).nunique() <= 4
+        if column.head(100).map(str).nunique() <= 4 and _holds_labels(column)
     }
+
+
+def _holds_labels(column: pd.Series) -> bool:
+    """False for shapes, and for the lists and mappings that come from GBIF's or another API."""
+    return all(map(pd.api.types.is_scalar, column.dropna().head(100)))

@@ -143,6 +143,8 @@ def _layout(lines: list[str], delimiter: str) -> _Layout | None:
     if start is None:
         return None
     header, below = rows[start], rows[start + 1 :]
+    if any('""' in name for name in header):  # the split has cut into a quoted cell, as of WKT
+        return None
     numbers = [cell for row in below for cell in row[: len(header)] if is_number(cell.strip())]
     widths = [len(header), *(len(row) for row in below if len(row) > 1)]
     return _Layout(delimiter, header, ends[start][1], min(widths), max(widths), numbers)

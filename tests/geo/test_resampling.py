@@ -10,8 +10,7 @@ from rasterio.warp import Resampling, reproject
 
 import bayesdm as bd
 from bayesdm.geo.crs import layers_crs, transform_points, with_crs
-from bayesdm.geo.grid import Grid
-from bayesdm.geo.resampling import NoOverlapError, on_training_grid
+from bayesdm.geo.resampling import NoOverlapError
 from bayesdm.support.labels import layer_levels
 
 NOISE = np.random.default_rng(0).random((24, 36), "float32")
@@ -148,15 +147,6 @@ def test_cells_in_line_with_the_grid_are_not_changed(raster):
     layer = bd.open_layers(raster("a", NOISE, 10, 50, 0.1), like=like)["a"]
     np.testing.assert_array_equal(layer[:, :31], NOISE[2:12, 5:])
     assert layer[:, 31:].isnull().all() and "resampling" not in layer.attrs
-
-
-def test_a_projection_takes_the_very_coordinates_of_the_training_layers():
-    training = bd.datasets.virtual_landscape((12, 16)).sortby("y")
-    future = on_training_grid(bd.datasets.virtual_landscape((36, 48)), training)
-    xr.align(future, training, join="exact")
-    assert xr.corr(future["bio1"], training["bio1"]) > 0.95
-    assert future["soil"].attrs["resampling"] == "mode"
-    assert Grid.of(on_training_grid(training, training)).has_cells_of(Grid.of(training))
 
 
 def test_mistakes_are_named(raster):

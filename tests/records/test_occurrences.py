@@ -307,6 +307,11 @@ def test_bulgaria_beside_norway_is_no_background():
     assert "presence" not in bd.read_occurrences(FRAME.assign(countryCode=["BG", "NO"]))
 
 
+def test_columns_of_lists_and_mappings_from_an_api_are_passed_over():
+    results = FRAME.assign(issues=[[], ["COORDINATE_ROUNDED"]], extensions=[{}, None])
+    assert coordinates(bd.read_occurrences(results)) == POINTS
+
+
 def test_species_may_be_chosen_by_an_array():
     table = FRAME.assign(species=["Yucca elata", "Yucca baccata"])
     assert len(bd.read_occurrences(table, species=table["species"].unique())) == 2
@@ -321,6 +326,14 @@ def test_a_column_of_dates_may_mix_their_spellings():
 def test_areas_with_decimal_commas_are_numbers(file):
     text = "presence;x;y;quadrature_area\n1;7;48;0,5\n0;8;48;12,25\n"
     assert bd.read_occurrences(file(text))["quadrature_area"].tolist() == [0.5, 12.25]
+
+
+def test_the_commas_of_a_crs_are_no_separator(tmp_path):
+    crs = pyproj.CRS("+proj=laea +lat_0=44 +lon_0=8 +ellps=GRS80")
+    records = bd.read_occurrences(pd.DataFrame({"x": [1.5, 2.5], "y": [3.5, 4.5]}), crs=crs)
+    records.to_csv(tmp_path / "records.csv", sep=";", decimal=",", index=False)
+    again = bd.read_occurrences(tmp_path / "records.csv")
+    assert coordinates(again) == coordinates(records) and pyproj.CRS(again.attrs["crs"]) == crs
 
 
 def test_labels_stay_apart_after_the_row_numbers_of_r(file):

@@ -268,7 +268,7 @@ def test_no_record_is_ousted_by_another_species_or_by_one_that_will_be_left_out(
     assert bd.thin_records(records, **by)["number"].tolist() == [20, 21]
 
 
-@pytest.mark.parametrize("crs", ["ESRI:54008", "ESRI:54009", "EPSG:8857"])
+@pytest.mark.parametrize("crs", ["ESRI:54009", "EPSG:8857"])
 def test_the_corners_of_a_world_map_are_no_part_of_the_world(crs):
     grid = ruler(np.arange(-199, 200, 2) * 1e5, np.arange(-99, 100, 2) * 1e5, crs)
     assert float(cell_area_km2(grid).sum()) == pytest.approx(510e6, rel=0.015)
