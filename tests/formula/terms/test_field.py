@@ -133,6 +133,15 @@ def test_degrees_across_the_antimeridian_give_the_same_field_as_metres():
         bd.predict(fit, pd.DataFrame(metres.to_dict()), **QUIET)
 
 
+@pytest.mark.parametrize("names", [("lon", "lat"), ("x", "y")])
+def test_degrees_are_refused_by_a_wide_field_in_metres_without_a_crs(names):
+    """Such rows are within a few widths of the data, and would get the prior without a word."""
+    metres = survey(30).assign(x=lambda t: 3e5 + 5000 * t["x"], y=lambda t: 4e6 + 5000 * t["y"])
+    fit = MODEL.refit(metres, 0, chains=1, tune=5, draws=5)
+    with pytest.raises(ValueError, match="another CRS"):
+        bd.predict(fit, pd.DataFrame([[-4.0, 38.0]], columns=names), **QUIET)
+
+
 def test_trees_and_a_field_each_take_their_own_signal():
     table = survey(400, wavelength=70)
     table["z"] += 2 * (table["a"] > 50)

@@ -17,6 +17,8 @@ from bayesdm.support.warning import warn
 
 # Rows this many widths of the data away are more likely in another CRS than meant.
 _SUSPICIOUS_WIDTHS = 20
+# Coordinates as large as this are taken to be metres.
+_LEAST_METRES = 10_000
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Places:
         """(row, 3), with NaN for a row that is nowhere."""
         x, y, crs = self._coordinates(source)
         if self.is_on_map and (crs is None or self.crs is None):
-            self._check_is_near(x, y)
+            self._check_units(x, y, crs)
         if self.crs is None:
             return np.column_stack([x, y, np.zeros(len(x))])
         return to_cartesian_km(x, y, crs or self.crs)
@@ -77,7 +79,7 @@ class Places:
         if not self.is_on_map:
             return source.numbers(self.columns[0]), source.numbers(self.columns[1]), None
         x, y, crs = source.coordinates(self.columns)
-        if crs is not None and parse_crs(crs).is_geographic and (np.abs(y) > 90).any():
+        if _is_geographic(crs) and (np.abs(y) > 90).any():
             raise ValueError(
                 f"A latitude of {y[np.abs(y) > 90][0]:g} is beyond the pole. Correct it, or check "
                 "that the columns are not swapped. If they are in another CRS, call them x and y, "
@@ -85,23 +87,39 @@ class Places:
             )
         return x, y, crs
 
-    def _check_is_near(self, x: np.ndarray, y: np.ndarray) -> None:
-        """Where a CRS is unknown, only their distance can show that rows are in another one."""
+    def _check_units(self, x: np.ndarray, y: np.ndarray, crs: Any) -> None:
+        """Where either CRS is unknown, only the numbers can show that the two differ."""
         gaps = np.hypot(x - self.centre[0], y - self.centre[1])
-        if not (np.isfinite(gaps).any() and np.nanmin(gaps) > _SUSPICIOUS_WIDTHS * self.width > 0):
+        if not (np.isfinite(gaps).any() and self.width > 0):
             return
         row = np.nanargmin(gaps)
+        widths_away = gaps[row] / self.width
+        if _is_geographic(crs):
+            is_other_crs = not _could_be_degrees(*self.centre)
+        elif _could_be_degrees(x, y):
+            is_other_crs = widths_away > 1 and np.abs(self.centre).max() > _LEAST_METRES
+        else:
+            is_known = crs is not None or _is_geographic(self.crs)
+            is_other_crs = widths_away > _SUSPICIOUS_WIDTHS and is_known
         problem = (
             f"The new rows are around ({x[row]:g}, {y[row]:g}), and the field was fitted around "
             f"({self.centre[0]:g}, {self.centre[1]:g})."
         )
         remedy = "give both the training table and the new rows their CRS, as in attrs['crs']."
-        is_degrees = np.nanmax(np.abs(x)) <= 360 and np.nanmax(np.abs(y)) <= 90
-        was_metres = np.abs(self.centre).max() > 10_000
-        was_degrees = self.crs is not None and parse_crs(self.crs).is_geographic
-        if was_metres if is_degrees else was_degrees:
+        if is_other_crs:
             raise ValueError(
                 f"{problem} They seem to be in another CRS: {remedy} Or name columns that both "
                 "have, as in field(x, y)."
             )
-        warn(f"{problem} So far away it is only its prior. If they are in another CRS, {remedy}")
+        if widths_away > _SUSPICIOUS_WIDTHS:
+            warn(
+                f"{problem} So far away it is only its prior. If they are in another CRS, {remedy}"
+            )
+
+
+def _is_geographic(crs: Any) -> bool:
+    return crs is not None and parse_crs(crs).is_geographic
+
+
+def _could_be_degrees(x: Any, y: Any) -> bool:
+    return bool(np.nanmax(np.abs(x)) <= 360 and np.nanmax(np.abs(y)) <= 90)

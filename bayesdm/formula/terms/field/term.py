@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -114,7 +114,7 @@ class Field(Term):
         assert self.places is not None
         return {self.label: self.places.points(source)}
 
-    def site_weights(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def site_weights(self, rows: Rows) -> tuple[Any, np.ndarray]:
         points = rows.inputs[self.label]
         return site_weights(search_tree(self.knot_points), points, self.shape, self.gap)
 
