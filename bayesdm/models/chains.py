@@ -61,11 +61,12 @@ def effect_scale(training: Training) -> float:
 def term_blocks(training: Training, group_scale: float | None = None) -> list[Block]:
     """The blocks of every term but the main one."""
     scale = effect_scale(training)
+    scales = {"group": group_scale or scale}
     return [
         block
         for term in training.design.terms
         if not term.is_main
-        for block in term.blocks(training, (term.role == "group" and group_scale) or scale)
+        for block in term.blocks(training, scales.get(term.role, scale))
     ]
 
 

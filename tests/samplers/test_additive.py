@@ -9,7 +9,7 @@ from scipy import sparse, special, stats
 from bayesdm.families import family_named
 from bayesdm.families.priors import HalfStudentT
 from bayesdm.numeric.blocks import Block
-from bayesdm.samplers.additive import layout
+from bayesdm.samplers.additive import layout, tuning
 from bayesdm.samplers.additive.sampler import AdditiveSampler
 from bayesdm.samplers.additive.system import System
 from bayesdm.samplers.likelihood import Likelihood
@@ -47,7 +47,7 @@ def on_log_grid(prior, values):
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
-@given(st.lists(st.integers(1, 40), max_size=3), st.integers(1, 3), st.integers(0, 99))
+@given(st.lists(st.integers(1, 40), max_size=3), st.sampled_from([1, 3, 40]), st.integers(0, 99))
 def test_the_factor_is_that_of_the_dense_precision(group_counts, columns, seed):
     rng = np.random.default_rng(seed)
     blocks = [Block("x", rng.normal(size=(60, columns)), sd=rng.uniform(1, 2, columns))]
@@ -130,6 +130,29 @@ def test_a_student_t_prior_holds_a_separated_slope():
     slope = np.linspace(-10, 300, 6000)
     density = family.log_density(slope[:, None] * x, y).sum(axis=1) + stats.t.logpdf(slope, 5, 1, 2)
     assert_follows(np.arcsinh(draws), np.arcsinh(slope), density)
+
+
+def test_a_positive_slope_and_a_heavy_tailed_one_match_quadrature():
+    rng, family = np.random.default_rng(0), family_named("poisson")
+    a = rng.normal(size=30)
+    b = a + 0.5 * rng.normal(size=30)
+    y = rng.poisson(np.exp(0.7 * b)).astype(float)
+    blocks = [Block("a", a[:, None], is_positive=True), Block("b", b[:, None], sd=0.05, degrees=3)]
+    draws = sample(blocks, Likelihood(family, y))
+    first, second = np.meshgrid(np.arange(0.005, 2, 0.01), np.arange(-1, 2, 0.01))
+    density = family.log_density(first[..., None] * a + second[..., None] * b, y).sum(axis=-1)
+    density += stats.norm.logpdf(first) + stats.t.logpdf(second, 3, scale=0.05)
+    assert_follows(draws["a"], first, density)
+    assert_follows(draws["b"], second, density)
+
+
+def test_paths_without_a_kick_keep_a_skewed_posterior(monkeypatch):
+    monkeypatch.setattr(tuning, "_MOST_KICKS", 0.25)
+    family, y = family_named("poisson"), np.array([0.0, 1, 2])
+    draws = sample([Block("a", np.ones((3, 1)), sd=3)], Likelihood(family, y), draws=5000)
+    grid = np.linspace(-6, 4, 400)
+    density = family.log_density(grid[:, None], y).sum(axis=1) + stats.norm.logpdf(grid, 0, 3)
+    assert_follows(draws["a"], grid, density)
 
 
 def test_redrawing_the_data_between_runs_leaves_the_prior():
