@@ -25,6 +25,7 @@ class Binomial(Family):
         return {
             "is a fraction. Give the number of successes, not their share": y % 1 != 0,
             **count_faults(y),
+            "is out of a fraction of a trial. Give whole trials, or use weights=": size % 1 != 0,
             "is more than the row's trials. Correct one or the other": y > size,
         }
 

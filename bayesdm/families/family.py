@@ -46,6 +46,8 @@ class Family(ABC):
     # The route by which backfitting samples it; None for the general, slower one.
     kernel: ClassVar[str | None] = None
     is_discrete: ClassVar[bool] = False
+    # Whether the response is the mean plus a normal error, whose sd is the dispersion.
+    is_gaussian: ClassVar[bool] = False
     # Whether the response is presence against absence or background, and is scored as that.
     is_binary: ClassVar[bool] = False
     # Whether exp(eta) is an intensity of records, and each row stands for an area.

@@ -14,6 +14,7 @@ class Gaussian(Family):
     links = ("identity",)
     dispersion = "sigma"
     kernel = "gaussian"
+    is_gaussian = True
 
     def distribution(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> Any:
         from scipy import stats

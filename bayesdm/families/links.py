@@ -17,6 +17,7 @@ class Link(ABC):
 
     name: ClassVar[str]
     is_identity: ClassVar[bool] = False
+    is_log: ClassVar[bool] = False
     # Whether the mean lies between 0 and 1, which float32 holds well enough.
     is_bounded: ClassVar[bool] = False
 
@@ -47,6 +48,7 @@ class Identity(Link):
 
 class Log(Link):
     name = "log"
+    is_log = True
 
     def __call__(self, mean: Any) -> np.ndarray:
         return np.log(mean)

@@ -30,11 +30,11 @@ class PointProcess(Family):
     loss_name = "log loss"
 
     @classmethod
-    def for_rows(cls, y: np.ndarray, size: np.ndarray) -> "PointProcess":
+    def for_rows(cls, y: np.ndarray, size: np.ndarray, weights: Any = 1.0) -> "PointProcess":
         """The family, with the link that takes eta to the mean for these rows."""
         if np.isnan(size).any():
             return cls(_SURVEY_LINK)
-        return cls(LogIntensity(float(y.sum() / size.sum())))
+        return cls(LogIntensity(float(np.sum(weights * y) / np.sum(weights * size))))
 
     @property
     def has_survey(self) -> bool:

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdm.support.labels import Label, label_key, listing, plain_label, require_names
+from bayesdm.formula.factors import quoted
+from bayesdm.support.labels import (
+    Label,
+    label_key,
+    listing,
+    plain_label,
+    require_names,
+    warn_of_like_labels,
+)
+
+MAX_LEVELS = 256
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,48 @@ class Predictor:
         """The long name and units, as xarray attributes."""
         known = {"long_name": self.long_name, "units": self.units}
         return {key: text for key, text in known.items() if text}
+
+
+def learn_predictor(column: pd.Series, is_categorical: bool, attrs: dict[str, Any]) -> Predictor:
+    """`attrs` may hold its long name and units."""
+    name = str(column.name)
+    texts: dict[str, Any] = {key: str(attrs.get(key) or "") for key in ("long_name", "units")}
+    if not (is_categorical or is_text(column)):
+        values = encode_numbers(column)
+        if np.isnan(values).all():
+            raise ValueError(f"Column {name!r} has no values. Drop it from the formula.")
+        return Predictor(name, float(np.nanmin(values)), float(np.nanmax(values)), **texts)
+    levels = levels_of(column)
+    if not is_categorical and not isinstance(column.dtype, pd.CategoricalDtype):
+        _refuse_spoilt_numbers(name, levels)
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"Column {name!r} has {len(levels):,} categories ({listing(levels, 3)}); the limit is "
+            f"{MAX_LEVELS}. Convert it if it holds numbers, drop it if it is an identifier, or "
+            f"make it a random intercept with (1|{quoted(name)})."
+        )
+    warn_of_like_labels(levels, name)
+    ordered = bool(getattr(column.dtype, "ordered", False))
+    return Predictor(name, 0, len(levels) - 1, levels, ordered, **texts)
+
+
+def _refuse_spoilt_numbers(name: str, levels: tuple[Label, ...]) -> None:
+    """One stray word, or decimal commas, make a measurement text, and so a false category."""
+    text = pd.Series(levels, dtype=str)
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    if len(levels) > 10 and numbers.notna().mean() > 0.8 and (numbers % 1 != 0).any():
+        odd = text[numbers.isna()] if numbers.isna().any() else text
+        raise ValueError(
+            f"Column {name!r} looks like numbers but is text, with {listing(odd, 3)}. Convert it "
+            f"with pandas.to_numeric, or write C({quoted(name)}) if it is a category."
+        )
+
+
+def without_attrs(table: pd.DataFrame) -> pd.DataFrame:
+    """For reading many columns: pandas makes a deep copy of the attributes for each one."""
+    bare = table.copy(deep=False)
+    bare.attrs = {}
+    return bare
 
 
 def levels_of(column: pd.Series) -> tuple[Label, ...]:

@@ -15,10 +15,7 @@ from bayesdm.formula.columns import Predictor
 from bayesdm.formula.factors import Factor, Product
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms import term_kind
-from bayesdm.formula.terms.bias import EffortColumn
-from bayesdm.formula.terms.features import Feature
-from bayesdm.formula.terms.field.places import Places
+from bayesdm.formula.terms import saved_class
 from bayesdm.formula.terms.term import Term
 from bayesdm.support.labels import Label, require_names
 
@@ -138,14 +135,7 @@ class Design:
         return json.loads(text, object_hook=_untagged)
 
 
-_RECORDS: dict[str, Any] = {
-    "design": Design,
-    "predictor": Predictor,
-    "factor": Factor,
-    "effortcolumn": EffortColumn,
-    "feature": Feature,
-    "places": Places,
-}
+_RECORDS = {"design": Design, "predictor": Predictor, "factor": Factor}
 
 
 def _tagged(value: Any) -> Any:
@@ -168,7 +158,7 @@ def _untagged(data: dict[str, Any]) -> Any:
     if kind == "family":
         link = type(LINKS[fields["link"]])(*fields.get("link_parameters", ()))
         return replace(family_named(fields["name"]), link=link)
-    return (_RECORDS.get(kind) or term_kind(kind))(**fields)
+    return (_RECORDS.get(kind) or saved_class(kind))(**fields)
 
 
 def _as_tuples(data: Any) -> Any:

@@ -6,7 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bayesdm.formula.columns import encode_labels, encode_numbers, level_positions, require_columns
+from bayesdm.formula.columns import (
+    encode_labels,
+    encode_numbers,
+    level_positions,
+    require_columns,
+    without_attrs,
+)
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource, Source, TableSource
@@ -17,8 +23,10 @@ def encode_table(design: Design, table: pd.DataFrame, extra: Sequence[str] = ())
     """Encode a table by column name. A category that training lacked is refused."""
     require_columns(table, [*design.needed_columns, *extra])
     ranges = {p.name: (p.low, p.high) for p in design.predictors if p.levels is None}
-    table = without_nodata_codes(table, ranges, ranges)
-    return with_inputs(design, encode_predictors(design, table), TableSource(table), extra)
+    mended = without_nodata_codes(without_attrs(table), ranges, ranges)
+    x = encode_predictors(design, mended)
+    mended.attrs = table.attrs
+    return with_inputs(design, x, TableSource(mended), extra)
 
 
 def encode_predictors(design: Design, table: pd.DataFrame) -> np.ndarray:

@@ -32,10 +32,8 @@ class Recurrence(NamedTuple):
     def __call__(self, values: np.ndarray) -> np.ndarray:
         before, now = np.zeros(len(values)), np.full(len(values), 1 / self.steps[0])
         for k, centre in enumerate(self.centres):
-            before, now = (
-                now,
-                ((values - centre) * now - self.steps[k] * before) / self.steps[k + 1],
-            )
+            after = ((values - centre) * now - self.steps[k] * before) / self.steps[k + 1]
+            before, now = now, after
         return now
 
 

@@ -21,7 +21,8 @@ def with_quadrature(
 ) -> tuple[Design, pd.DataFrame]:
     """The table with an area for each row, and the design that reads it."""
     areas = _areas(table, y)
-    family, terms = PointProcess.for_rows(y, areas), design.terms
+    weights = encode_numbers(table[design.weights]) if design.weights else 1.0
+    family, terms = PointProcess.for_rows(y, areas, weights), design.terms
     if family.has_survey and not design.terms_of(Bias):
         terms = (*terms, Bias())
     design = replace(design, family=family, size=AREA_COLUMN, terms=terms)

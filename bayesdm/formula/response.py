@@ -117,8 +117,6 @@ def check_response(design: Design, table: pd.DataFrame, y: np.ndarray) -> None:
             effort = encode_numbers(table[factor.column])
             fault = "is not above zero, as an exposure must be. Correct it, or drop the row"
             _refuse(table, factor.column, effort, fault, effort <= 0)
-    if weights is not None and not weights.any():
-        raise ValueError(f"Every weight in {design.weights!r} is 0, so no row would count.")
     for fault, rows in design.family.faults(y, size).items():
         _refuse(table, design.response, y, fault, rows, f"For the {design.family} family: ")
 

@@ -120,13 +120,14 @@ class Reader:
 
     def _through_rearrangement(self, expression: Any, read: Callable[[Any], Affine]) -> Affine:
         node = expression.owner
-        if not isinstance(node.op, REARRANGEMENTS) or self._operands(expression)[0] != 0:
+        if self._operands(expression)[0] != 0 or not isinstance(node.op, REARRANGEMENTS):
             raise NotRecognisedError
         return read(node.inputs[0]).rearranged(node)
 
     def _operands(self, expression: Any) -> tuple[int, Any, list[Any]]:
         """The position of the only input that uses the term, that input, and the others."""
-        inputs = [] if expression is self._term else list(expression.owner.inputs)
+        is_end = expression is self._term or not self.uses_term(expression)
+        inputs = [] if is_end else list(expression.owner.inputs)
         using = [position for position, each in enumerate(inputs) if self.uses_term(each)]
         if len(using) != 1:
             raise NotRecognisedError

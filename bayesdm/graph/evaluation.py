@@ -23,7 +23,6 @@ from bayesdm.posterior.fit import Fit
 
 # Enough for the terms of one model, each of which is asked for in turn.
 _REMEMBERED = 8
-DISPERSIONS = sorted({family.dispersion for family in FAMILIES.values() if family.dispersion})
 
 
 class _Memo:
@@ -49,11 +48,8 @@ class _OneDraw:
     """As much of a `Fit` as terms read to make their effects."""
 
     def __init__(self, draw: TermDraw, seed: int) -> None:
-        self._parameters, self.forest, self.design = (
-            draw.parameters,
-            draw.forest,
-            draw.origin.design,
-        )
+        self._parameters, self.forest = draw.parameters, draw.forest
+        self.design = draw.origin.design
         self.family, self.link = self.design.family, self.design.family.link
         self.sample_coords = {"chain": np.zeros(1, int), "draw": np.zeros(1, int)}
         self.n_draws, self.random_seed, self.is_relative = 1, seed, False
@@ -74,6 +70,11 @@ class _AsFitted(Effect):
 
     def __call__(self, rows: Rows) -> np.ndarray:
         return self.values[:, None]
+
+
+def dispersion_names() -> list[str]:
+    """Those of all the families, a user's own included."""
+    return list(dict.fromkeys(each.dispersion for each in FAMILIES.values() if each.dispersion))
 
 
 def response_kind(design: Design) -> str:
@@ -107,20 +108,13 @@ def term_values(
 ) -> np.ndarray:
     """(row,) on the link scale, or (row, class): the sum of all the terms.
 
-    PyMC quietly draws from the prior whatever a trace lacks. The witness shows when it has.
+    The witness is not read. It is there for `lost_draws` to see that a trace has been given.
     """
 
     def compute() -> np.ndarray:
-        draw = _read(packed)
-        if witnessed and witnessed[0] != draw.witness[1]:
-            raise ValueError(
-                "PyMC is drawing a term from its prior, because the trace lacks the variable "
-                "that ends in _draw. Pass the whole trace from pm.sample. For a fit, use "
-                "bayesdm.posterior_predictive(fit) or bayesdm.predict_draws(fit, new)."
-            )
-        return _sum(draw.origin.design.terms, packed, fixed, live)
+        return _sum(_read(packed).origin.design.terms, packed, fixed, live)
 
-    return _values((packed.tobytes(), fixed[0], live.tobytes(), *map(float, witnessed)), compute)
+    return _values((packed.tobytes(), fixed[0], live.tobytes()), compute)
 
 
 def tree_values(packed: np.ndarray, fixed: np.ndarray, live: np.ndarray) -> np.ndarray:
@@ -139,11 +133,13 @@ def parameter(packed: np.ndarray, name: np.ndarray) -> np.ndarray:
 def simulated_response(
     packed: np.ndarray, fixed: np.ndarray, live: np.ndarray, dispersions: np.ndarray, seed: Any
 ) -> np.ndarray:
-    """(row,): from the draw's own family. `dispersions` has a value for each of `DISPERSIONS`."""
+    """(row,): from the draw's own family. `dispersions` goes with `dispersion_names`."""
     design = _read(packed).origin.design
     family, table = design.family, read_columns(fixed, live)[0]
     mean = family.mean(term_values(packed, fixed, live).astype(float))
-    dispersion = dispersions[DISPERSIONS.index(family.dispersion)] if family.dispersion else None
+    dispersion = dict(zip(dispersion_names(), dispersions, strict=False)).get(
+        family.dispersion or ""
+    )
     size = encode_optional(table, design.size) if family.needs_size else None
     is_known = ~np.isnan(mean).reshape(len(mean), -1).any(axis=1)
     response, rng = np.full(len(mean), np.nan), np.random.default_rng(int(seed))

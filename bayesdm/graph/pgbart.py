@@ -100,17 +100,11 @@ class ParticleChain:
     def __init__(
         self, coded: Coded, prior: ForestPrior, conditional: ForParticles, rng: np.random.Generator
     ) -> None:
+        self._conditional, self._count = conditional, prior.trees
         # The sampler's own trees start at zero, where rounding is least.
-        self._conditional, self._level, self._values = (
-            conditional,
-            prior.center,
-            np.zeros(coded.rows),
-        )
+        self._level, self._values = prior.center, np.zeros(coded.rows)
         self._spread = prior.leaf_sd * np.sqrt(prior.trees)
-        self._count, self._trees = (
-            prior.trees,
-            FollowedTrees(coded, prior.trees, prior.leaf_sd, rng),
-        )
+        self._trees = FollowedTrees(coded, prior.trees, prior.leaf_sd, rng)
         columns = SplitColumns.of(coded)
         settings = PyBartSettings(
             n_trees=prior.trees,

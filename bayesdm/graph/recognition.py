@@ -31,37 +31,31 @@ def read_form(reader: Reader, rv: Any, own_family: Family) -> Form:
         form = Form(own_family, reader.identity(parameters.pop("eta")), **parameters)
     elif isinstance(op, pm.Normal):
         mean, sd = op.dist_params(rv.owner)
-        form = Form(family_named("gaussian"), _read(reader, reader.identity, mean), sd)
+        form = Form(family_named("gaussian"), reader.identity(mean), sd)
     elif isinstance(op, pm.Bernoulli):
         link, eta = reader.probability(*op.dist_params(rv.owner))
         form = Form(family_named("bernoulli", link), eta)
     elif isinstance(op, pm.Binomial):
         trials, chance = op.dist_params(rv.owner)
-        link, eta = _read(reader, reader.probability, chance)
+        link, eta = reader.probability(chance)
         form = Form(family_named("binomial", link), eta, size=trials)
     elif isinstance(op, pm.Poisson):
         form = Form(family_named("poisson"), reader.log(*op.dist_params(rv.owner)))
     elif isinstance(op, pm.NegativeBinomial):
         alpha, chance = op.dist_params(rv.owner)  # The chance is alpha / (alpha + mean).
-        link, odds = _read(reader, reader.probability, chance)
+        link, odds = reader.probability(chance)
         if link != "logit":
             raise NotRecognisedError
         form = Form(family_named("negative_binomial"), odds.times(-1).plus(log_size(alpha)), alpha)
     elif isinstance(op, pm.Gamma):
         shape, scale = op.dist_params(rv.owner)
-        eta = _read(reader, reader.log, scale).plus(log_size(shape))
+        eta = reader.log(scale).plus(log_size(shape))
         form = Form(family_named("gamma"), eta, shape)
     else:
         raise NotRecognisedError
     if any(part is not None and reader.uses_term(part) for part in form[2:]):
         raise NotRecognisedError
     return form
-
-
-def _read(reader: Reader, method: Any, parameter: Any) -> Any:
-    if not reader.uses_term(parameter):
-        raise NotRecognisedError
-    return method(parameter)
 
 
 class Recognised:
@@ -75,7 +69,6 @@ class Recognised:
         self, model: pm.Model, rv: Any, form: Form, rows: int, start: Point, compile_kwargs: Any
     ) -> None:
         self.family = form.family
-        self._is_gaussian = form.family.kernel == "gaussian"
         parts = form._asdict() | form.eta._asdict() | {"y": rv}
         tensors = {
             name: part for name, part in parts.items() if isinstance(part, pt.TensorVariable)
@@ -91,13 +84,13 @@ class Recognised:
             or np.broadcast_shapes(*map(np.shape, given.values())) != self._shape
         ):
             raise NotRecognisedError
-        used = self._by_row(given["index"], pad=False)
+        used = np.broadcast_to(given["index"], self._shape).ravel()
         self.index = np.append(used, np.setdiff1d(np.arange(rows), used))
         scales = np.unique(fixed.get("scale", []))
         has_one_scale = len(scales) == 1 and scales[0] != 0
         has_one_dispersion = np.size(given.get("dispersion", 1)) == 1
         # Only a Gaussian can move a scale, or a dispersion, of each row into its weight.
-        if not (self._is_gaussian or (has_one_scale and has_one_dispersion)):
+        if not (self.family.is_gaussian or (has_one_scale and has_one_dispersion)):
             raise NotRecognisedError
         self.scale = float(scales[0]) if has_one_scale else 1.0
 
@@ -109,17 +102,15 @@ class Recognised:
         given = self._given(point)
         y, offset, weights = given["y"], given["offset"], given.get("weights", 1.0)
         dispersion: Any = given.get("dispersion")
-        if self._is_gaussian:
+        if self.family.is_gaussian:
             ratio = given["scale"] / self.scale
             weights, dispersion = weights * ratio**2 / dispersion**2, 1.0
             y, offset = (y - offset) / np.where(ratio == 0, 1, ratio), 0.0
             if (typical := np.mean(weights)) > 0:
                 weights, dispersion = weights / typical, typical**-0.5
         elif np.isinf(offset).any():  # Such as an effort of zero, which makes the outcome certain.
-            weights, offset = (
-                weights * np.isfinite(offset),
-                np.nan_to_num(offset, posinf=0, neginf=0),
-            )
+            weights = weights * np.isfinite(offset)
+            offset = np.nan_to_num(offset, posinf=0, neginf=0)
         weights = self._by_row(weights, 0.0)
         likelihood.y = self._by_row(y)
         likelihood.weights = None if np.abs(weights - 1).max() < 1e-12 else weights
@@ -127,11 +118,9 @@ class Recognised:
         likelihood.dispersion = None if dispersion is None else np.asarray(dispersion, float).item()
         return self._by_row(offset)
 
-    def _by_row(self, values: Any, unused: float | None = None, pad: bool = True) -> np.ndarray:
+    def _by_row(self, values: Any, unused: float | None = None) -> np.ndarray:
         """One for each of the chain's rows. Unused ones copy the first observation by default."""
         flat = np.broadcast_to(values, self._shape).ravel()
-        if not pad:
-            return flat
         padded = np.full(len(self.index), flat[0] if unused is None else unused, float)
         padded[: len(flat)] = flat
         return padded

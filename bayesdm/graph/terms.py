@@ -7,8 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-import bayesdm.graph.step_choice  # noqa: F401  (so that `pm.sample` finds it)
-from bayesdm.graph import evaluation
+# Importing the last two registers them with PyTensor and PyMC.
+from bayesdm.graph import evaluation, lost_draws, step_choice  # noqa: F401
 from bayesdm.graph.calls import Call
 from bayesdm.graph.columns import Columns
 from bayesdm.graph.packing import as_array
@@ -35,10 +35,8 @@ def add_term(
         draw = add_draw(term, source, np.zeros(1, np.int64))
         return draw, at_rows(evaluation.term_values, draw, columns)
     prefix = f"{term}_" if term else ""
-    draw, witness_name = (
-        add_draw(term, source, source.packed(source.start)),
-        source.start.witness[0],
-    )
+    draw = add_draw(term, source, source.packed(source.start))
+    witness_name, _ = source.start.witness
     witness = Companion(prefix + witness_name, Call(evaluation.witness, ndim=0)(draw), source)
     for name, array in source.template.data_vars.items():
         if name != witness_name:
@@ -71,7 +69,7 @@ def add_dimensions(array: xr.DataArray, prefix: str = "") -> list[str]:
 
 def add_any_response(draw: Any, columns: Columns) -> None:
     """For new rows: a response in whichever family the trace has, with its dispersion."""
-    dispersions = pt.stack([pm.HalfNormal(name) for name in evaluation.DISPERSIONS])
+    dispersions = pt.stack([pm.HalfNormal(name) for name in evaluation.dispersion_names()])
 
     def simulate(draw: Any, dispersions: Any, size: Any) -> Any:
         seed = pm.Uniform.dist(0, 2.0**53)

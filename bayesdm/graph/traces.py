@@ -62,13 +62,9 @@ class Sampled:
         posterior = xr.Dataset(coords={**self.coords, **template.coords})
         shape = [len(labels) for labels in self.coords.values()]
         for name, first in self.draws[0].parameters.items():
-            values = np.reshape(
-                [draw.parameters[name] for draw in self.draws], [*shape, *first.shape]
-            )
-            posterior[name] = (
-                (*_SAMPLE_DIMS, *(template[name].dims if first.ndim else ())),
-                values,
-            )
+            values = np.array([draw.parameters[name] for draw in self.draws])
+            dims = (*_SAMPLE_DIMS, *template[name].dims) if first.ndim else _SAMPLE_DIMS
+            posterior[name] = dims, values.reshape(*shape, *first.shape)
         return posterior
 
 

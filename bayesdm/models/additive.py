@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 import xarray as xr
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 class AdditiveSpecification(FormulaSpecification):
     """A model whose linear predictor is a sum of terms."""
 
+    takes_terms: ClassVar[bool] = True
+
     def build(self, table: pd.DataFrame, *, capacity: int | None = None) -> "pm.Model":
         """The PyMC model for this table, which plain `pm.sample()` can sample.
 
@@ -39,11 +41,11 @@ class AdditiveSpecification(FormulaSpecification):
         >>> [rv.name for rv in bd.BART("growth ~ rain").build(table).basic_RVs]
         ['model_draw', 'splits_per_tree', 'sigma', 'response']
         """
-        from bayesdm.models import graph
+        from bayesdm.models.graph.whole import build
 
         self._check_graph(capacity)
         build_from = partial(self._build_with, capacity=capacity)
-        return graph.build(self, table, build_from, has_forest=not self.takes_transforms)
+        return build(self, table, build_from, has_forest=not self.takes_transforms)
 
     def term(
         self,
@@ -84,11 +86,11 @@ class AdditiveSpecification(FormulaSpecification):
         >>> [rv.name for rv in model.free_RVs]
         ['curve_draw', 'curve_splits_per_tree']
         """
-        from bayesdm.models import graph
+        from bayesdm.models.graph.term import UserTerm
 
         self._check_graph(capacity)
-        given = graph.TermData.of(self, table, response)
-        return graph.add_to_model(self, name, given, dims, capacity)
+        self._check_term()
+        return UserTerm.of(self, table, response).add(name, dims, capacity)
 
     def from_trace(
         self, trace: xr.DataTree, table: Any, term: str | None = None, *, response: Any = None
@@ -111,11 +113,16 @@ class AdditiveSpecification(FormulaSpecification):
         >>> bd.predict_draws(spec.from_trace(trace, table), table).shape
         (1, 20, 4)
         """
-        from bayesdm.models import graph
+        from bayesdm.models.graph.term import UserTerm
 
         if term is None:
             return self._from_trace(trace, self.prepare(table))
-        return graph.fit_of_term(self, trace, graph.TermData.of(self, table, response), term)
+        return UserTerm.of(self, table, response).fit(trace, term)
+
+    @property
+    def has_plan(self) -> bool:
+        """Whether its fit is one posterior, which `plan` describes."""
+        return True
 
     @abstractmethod
     def plan(self, training: Training) -> "Plan":
@@ -125,9 +132,14 @@ class AdditiveSpecification(FormulaSpecification):
         """The plan of the linear predictor alone."""
         return self.plan(training)
 
-    def step_settings(self) -> tuple[str | None, int]:
-        """The sampler that was asked for, if any, and the sweeps in each iteration."""
-        return None, 1
+    @property
+    def asked_sampler(self) -> str | None:
+        return None
+
+    @property
+    def sweeps(self) -> int:
+        """In each iteration of `pm.sample`."""
+        return 1
 
     def code_trees(self, training: Training) -> "Coded":
         raise NotImplementedError
@@ -139,27 +151,31 @@ class AdditiveSpecification(FormulaSpecification):
     @abstractmethod
     def _family(self, formula: Formula, table: pd.DataFrame) -> Family: ...
 
-    def _alike_for(self, responses: pd.Series) -> Self:
+    def alike_for(self, responses: pd.Series) -> Self:
         """Or a rare species' counts, all 0 or 1, would be fitted as presences."""
         if responses.dtype.kind not in "iuf":
             return self
-        family = self._family(self.parsed_formula, responses.dropna().to_frame())
-        is_count = family.is_discrete and not family.is_binary
-        return self.replace(family=family.name) if is_count else self
+        family = self._family(self.parsed_formula, responses.to_frame(self.response))
+        return self if family.is_binary else self.replace(family=family.name)
 
     def in_family(self, family: Family) -> Self:
         return self.replace(family=family.name)
 
     def _check_graph(self, capacity: int | None) -> None:
+        if not self.has_plan:
+            raise self._no_graph()
         if capacity is not None:
             check_count("capacity", capacity)
 
-    def _build_with(self, training: Training, capacity: int | None) -> "pm.Model":
-        from bayesdm.models import graph
+    def _check_term(self) -> None:
+        """Raise if a setting would be lost in a model whose likelihood is the user's."""
 
-        return graph.build_with_own_step(self, training, capacity)
+    def _build_with(self, training: Training, capacity: int | None) -> "pm.Model":
+        from bayesdm.models.graph.whole import build_with_own_step
+
+        return build_with_own_step(self, training, capacity)
 
     def _from_trace(self, trace: xr.DataTree, training: Training) -> xr.DataTree:
-        from bayesdm.models import graph
+        from bayesdm.models.graph.whole import fit_of_model
 
-        return graph.fit_of_model(self, trace, training)
+        return fit_of_model(self, trace, training)

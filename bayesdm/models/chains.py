@@ -53,14 +53,9 @@ def run_chains[D](
     return run_threads(run, rngs, options["cores"], options["progressbar"], "Sampling")
 
 
-def effect_scale(training: Training) -> float:
-    """The size of a typical effect on the link scale."""
-    return float(training.y.std(ddof=1)) if training.design.family.link.is_identity else 1.0
-
-
 def term_blocks(training: Training, group_scale: float | None = None) -> list[Block]:
     """The blocks of every term but the main one."""
-    scale = effect_scale(training)
+    scale = training.effect_scale
     scales = {"group": group_scale or scale}
     return [
         block
@@ -145,7 +140,7 @@ class Plan:
             block.name: block
             for term in terms
             if term not in old
-            for block in term.blocks(training, effect_scale(training))
+            for block in term.blocks(training, training.effect_scale)
         }
         blocks = [renewed.get(block.name, block) for block in self.blocks]
         return replace(self, training=training, blocks=blocks)

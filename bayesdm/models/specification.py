@@ -2,10 +2,8 @@
 
 import dataclasses
 import importlib
-import math
-import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,9 +16,10 @@ from bayesdm.formula.parsing import Formula, parse_formula
 from bayesdm.formula.preparation import Training
 from bayesdm.models.levels import fit_levels
 from bayesdm.models.sampling import Sampling
+from bayesdm.models.settings import Settings, is_required
 from bayesdm.models.subtables import subtables
-from bayesdm.support.frozen import FrozenMapping
 from bayesdm.support.labels import listing, require_names
+from bayesdm.support.nodata import is_nodata_code
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -49,7 +48,7 @@ def model_named(name: str) -> type["Specification"]:
 
 
 @dataclass(frozen=True, repr=False)
-class Specification(ABC):
+class Specification(Settings, ABC):
     """A model's settings. It holds no data, and fitting does not change it.
 
     A setting may be another specification, or a mapping of them.
@@ -74,33 +73,19 @@ class Specification(ABC):
     parts_by_visit: ClassVar[tuple[str, ...]] = ()
     # Whether its fitted values are close to the training responses, whatever those are.
     recalls_its_rows: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is None and field.default not in (None, dataclasses.MISSING):
-                raise ValueError(f"{field.name} cannot be None. Leave it out to get the default.")
-            if isinstance(value, Mapping):
-                object.__setattr__(self, field.name, FrozenMapping(value))
-
-    def __repr__(self) -> str:
-        arguments = []
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if _is_required(field) and not field.kw_only:
-                arguments.append(repr(value))
-            elif value != _default(field):
-                arguments.append(f"{field.name}={value!r}")
-        return f"{type(self).__name__}({', '.join(arguments)})"
+    # The settings that may name a column of the table.
+    column_settings: ClassVar[tuple[str, ...]] = ()
 
     @property
     def response(self) -> str:
         """The column that it models; for a model made of others, that of the first."""
         return next(_specifications_in(_fields(self))).response
 
-    def replace(self, **settings: Any) -> Self:
-        """A copy with other settings."""
-        return dataclasses.replace(self, **settings)
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """By setting, the columns that it reads beside any formula, such as its weights."""
+        values = {name: getattr(self, name) for name in self.column_settings}
+        return {name: value for name, value in values.items() if isinstance(value, str)}
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, which JSON and TOML can hold; settings that are None are left out."""
@@ -114,7 +99,7 @@ class Specification(ABC):
         model = model_named(name)
         fields = dataclasses.fields(model)
         require_names(settings, [field.name for field in fields], f"{name} setting")
-        lacking = [f.name for f in fields if _is_required(f) and f.name not in settings]
+        lacking = [f.name for f in fields if is_required(f) and f.name not in settings]
         if "formula" in lacking:
             raise ValueError(f"{name} needs a formula, such as 'presence ~ bio1 + bio12'.")
         if lacking:
@@ -182,11 +167,15 @@ class Specification(ABC):
         if by is None and species is None:
             return self.fit_with(table, sampling)
         tables = subtables(table, self.response, by, species)
-        return fit_levels(self._alike_for(tables.all_responses).fit_with, tables, sampling)
+        responses = tables.all_responses.dropna()
+        if responses.dtype.kind in "iuf":
+            responses = responses[~is_nodata_code(responses.to_numpy(float))]
+        return fit_levels(self.alike_for(responses).fit_with, tables, sampling)
 
-    def _alike_for(self, responses: pd.Series) -> Self:
+    def alike_for(self, responses: pd.Series) -> Self:
         """The model, with whatever it would choose from a response chosen once for all levels."""
-        return self
+        settings = _fields(self).items()
+        return self.replace(**{name: _alike_for(value, responses) for name, value in settings})
 
     def refit(
         self, table: pd.DataFrame, random_seed: int | np.random.Generator | None, **sampling: Any
@@ -220,25 +209,6 @@ class Specification(ABC):
 
     def _no_graph(self) -> ValueError:
         return ValueError(f"{self!r} has no single PyMC graph. Call fit instead.")
-
-    def _check_choice(self, name: str, choices: Collection[Any]) -> None:
-        if (value := getattr(self, name)) not in choices:
-            options = ", ".join(repr(choice) for choice in choices if choice is not None)
-            raise ValueError(f"{name} must be one of {options}; got {value!r}.")
-
-    def _check_number(
-        self, name: str, low: float, high: float = np.inf, whole: bool = False, strict: bool = False
-    ) -> None:
-        """Raise unless a setting is None or a finite number in range; `strict` omits the ends."""
-        if (value := getattr(self, name)) is None:
-            return
-        kind = numbers.Integral if whole else numbers.Real
-        is_number = isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(value)
-        if not (is_number and (low < value < high if strict else low <= value <= high)):
-            bounds = [f"{'above' if strict else 'at least'} {low:g}"] * math.isfinite(low)
-            bounds += [f"{'below' if strict else 'at most'} {high:g}"] * math.isfinite(high)
-            number = "a whole number" if whole else "a number"
-            raise ValueError(f"{name} must be {number} {' and '.join(bounds)}; got {value!r}.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -297,16 +267,6 @@ class FormulaSpecification(Specification):
         """One fit to the rows that `prepare` gave."""
 
 
-def _default(field: dataclasses.Field[Any]) -> Any:
-    if field.default_factory is dataclasses.MISSING:
-        return field.default
-    return field.default_factory()
-
-
-def _is_required(field: dataclasses.Field[Any]) -> bool:
-    return _default(field) is dataclasses.MISSING
-
-
 def _fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
@@ -317,6 +277,12 @@ def _specifications_in(settings: Mapping[str, Any]) -> Iterator[Specification]:
             yield value
         elif isinstance(value, Mapping):
             yield from _specifications_in(value)
+
+
+def _alike_for(value: Any, responses: pd.Series) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _alike_for(item, responses) for key, item in value.items()}
+    return value.alike_for(responses) if isinstance(value, Specification) else value
 
 
 def _plain(value: Any) -> Any:

@@ -173,7 +173,7 @@ def test_fitting_does_not_import_pymc():
         (bd.GLM, {"family": "poison"}, "Did you mean 'poisson'"),
         (bd.GLM, {"family": "categorical"}, "use CART"),
         (bd.GLM, {"link": "identity", "family": "bernoulli"}, "A chance needs"),
-        (bd.GLM, {"weights": [1, 2]}, "names a column"),
+        (bd.GLM, {"weights": [1, 2]}, "must be a name"),
         (bd.GLM, {"family": "gamma", "priors": {"shape": bd.Prior()}}, "shape is positive"),
         (bd.Logistic, {"link": "probit"}, "Use GLM"),
         (bd.Logistic, {"ar1": "year"}, "for a Gaussian response"),

@@ -111,3 +111,18 @@ def test_many_species_keep_some_of_the_draws_and_only_their_trees(wide, monkeypa
     expected = bd.predict_draws(whole, wide[:3]).isel(draw=slice(4, None, 5))
     np.testing.assert_allclose(bd.predict_draws(fewer, wide[:3]), expected, atol=1e-6)
     assert fewer["level_0/forest"].sizes["node"] < whole["level_0/forest"].sizes["node"] / 4
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("model", "first", "second", "family"),
+    [
+        (bd.GLM("y ~ a"), [0, 1, 2, 3], [0.5, 1, 2, 3], "gaussian"),
+        (bd.GLM("y ~ a"), [0, 1, 1, 0], [0, 1, 9999, 0], "bernoulli"),
+        (bd.Hurdle(bd.GLM("y ~ a"), bd.GLM("y ~ a")), [0, 1, 2, 3], [0, 1, 2, 2.5], "hurdle_gamma"),
+    ],
+)
+def test_all_levels_have_the_family_that_suits_them_together(model, first, second, family):
+    table = pd.DataFrame({"a": range(20), "oak": first * 5, "fir": second * 5})
+    fits = model.fit(table, species=["oak", "fir"], chains=1, tune=2, draws=4, progressbar=False)
+    assert [fit.attrs["family"] for fit in bd.level_fits(fits).values()] == [family] * 2

@@ -48,10 +48,13 @@ def register_term[T: type[Term]](term: T) -> T:
     return term
 
 
-def term_kind(kind: str) -> type[Term]:
-    if kind not in TERMS:
+def saved_class(kind: str) -> type:
+    """The term of this kind, or else a record that some term holds."""
+    records = {each.__name__.lower(): each for term in TERMS.values() for each in term.records}
+    classes = records | TERMS
+    if kind not in classes:
         raise ValueError(
             f"This fit has a term {kind!r}, which bayesdm does not know. If it is your own, call "
             "bayesdm.register_term first."
         )
-    return TERMS[kind]
+    return classes[kind]

@@ -40,7 +40,7 @@ class BasisTerm(Term):
     ...         return np.column_stack([np.sin(angle), np.cos(angle)])
     >>> table = pd.DataFrame({"day": np.arange(365), "rain": np.arange(365) % 7})
     >>> table["growth"] = np.sin(2 * np.pi * table["day"] / 365) + table["rain"] / 10
-    >>> fit = bd.BART("growth ~ rain + season(day)").refit(table, 0, chains=1, draws=20)
+    >>> fit = bd.BART("growth ~ rain + season(day)").fit(table, chains=1, draws=20, random_seed=0)
     >>> round(float(fit["posterior"]["season_day"][..., 0].mean()), 1)
     1.0
     """

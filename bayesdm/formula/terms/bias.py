@@ -1,6 +1,6 @@
 """Sampling effort: fitted with the niche, and left out of every prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesdm.families.priors import HalfStudentT
 from bayesdm.formula.columns import encode_labels, is_text, level_positions, levels_of
-from bayesdm.formula.factors import Factor, quoted, transformed
+from bayesdm.formula.factors import Factor, transformed
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.terms.term import Effect, Term, posterior_name
@@ -40,9 +40,6 @@ class EffortColumn:
     # What is taken from each raw column: a constant, and a multiple of the first.
     centres: tuple[float, ...] = ()
     slopes: tuple[float, ...] = ()
-
-    def __str__(self) -> str:
-        return f"C({quoted(self.factor.column)})" if self.levels else str(self.factor)
 
     @property
     def names(self) -> list[str]:
@@ -101,6 +98,7 @@ class Bias(Term):
 
     kind = "bias"
     role = "bias"
+    records = (EffortColumn,)
 
     @classmethod
     def parse(cls, arguments: Sequence[Factor | float]) -> Self:
@@ -119,7 +117,11 @@ class Bias(Term):
         return (*names, AREA_COLUMN) if self.has_survey else names
 
     def __str__(self) -> str:
-        return f"bias({', '.join(map(str, self.arguments))})"
+        return self.spelt(())
+
+    def spelt(self, categorical: Collection[str]) -> str:
+        categorical = [*categorical, *(one.factor.column for one in self.arguments if one.levels)]
+        return f"bias({', '.join(one.factor.spelt(categorical) for one in self.arguments)})"
 
     def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
         has_survey = design.family.has_survey

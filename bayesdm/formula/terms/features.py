@@ -55,6 +55,7 @@ class Features(BareColumns):
     kept: tuple[Feature, ...] = ()
 
     kind = "features"
+    records = (Feature,)
 
     def effect(self, fit: "Fit") -> Effect:
         bounds = np.array([(p.low, p.high) for p in fit.design.predictors])

@@ -17,7 +17,7 @@ from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.terms.term import Effect, Term, numeric_values, posterior_name
 from bayesdm.numeric.blocks import Block
-from bayesdm.support.labels import Label, label_key, warn_of_like_labels
+from bayesdm.support.labels import Label, label_key, listing, warn_of_like_labels
 
 if TYPE_CHECKING:
     from bayesdm.formula.design import Design
@@ -104,6 +104,11 @@ class Grouped(Term):
     def __str__(self) -> str:
         left = f"0 + {self.slope}" if self.slope else "1"
         return f"({left}|{':'.join(map(quoted, self.columns))})"
+
+    def merged_with(self, other: Term) -> Term | None:
+        """In `(a|g) + (b|g)`, the intercept counts once."""
+        is_alike = isinstance(other, Grouped) and other.slope == self.slope
+        return self if is_alike and set(other.columns) == set(self.columns) else None
 
     def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
         own = [levels_of(table[name]) for name in self.columns]
@@ -198,6 +203,11 @@ def with_suffixes(terms: Sequence[Term]) -> tuple[Term, ...]:
         return tuple(terms)
     uses = Counter(columns[-1] for columns in groupings)
     suffixes = {c: c[-1] if uses[c[-1]] == 1 else posterior_name(*c) for c in groupings}
+    if len(set(map(posterior_name, suffixes.values()))) < len(suffixes):
+        raise ValueError(
+            f"Two of the groups {listing(suffixes.values())} would have one name in the posterior. "
+            "Rename a column."
+        )
     return tuple(
         replace(term, suffix=suffixes[term.columns]) if isinstance(term, Grouped) else term
         for term in terms

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.formula.factors import Factor, Product, columns_of
+from bayesdm.formula.factors import Factor, Product, columns_of, distinct_products, spelt_product
 from bayesdm.formula.matrix import Column, model_columns, model_matrix, standardise
 from bayesdm.formula.polynomials import StoredBasis, learn_bases
 from bayesdm.formula.rows import Rows
@@ -65,7 +65,15 @@ class LinearTerm(Term):
         return columns_of(self.factors)
 
     def __str__(self) -> str:
-        return f"linear({', '.join(':'.join(map(str, product)) for product in self.factors)})"
+        return self.spelt(())
+
+    def spelt(self, categorical: Collection[str]) -> str:
+        return f"linear({', '.join(spelt_product(p, categorical) for p in self.factors)})"
+
+    def merged_with(self, other: Term) -> Term | None:
+        if not isinstance(other, LinearTerm):
+            return None
+        return replace(self, factors=tuple(distinct_products([*self.factors, *other.factors])))
 
     def without_predictors(self, names: Collection[str]) -> "LinearTerm | None":
         kept = tuple(p for p in self.factors if set(names).isdisjoint(columns_of((p,))))
@@ -74,6 +82,11 @@ class LinearTerm(Term):
     def matrix_columns(self, design: "Design") -> list[Column]:
         return model_columns(self.factors, design.predictors, self.bases)
 
+    @property
+    def fitted_columns(self) -> list[str]:
+        """The names of those with a coefficient. They keep it in a fit to some of the rows."""
+        return [name for name, _, _ in self.scaling]
+
     def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
         if self.main:  # A regression's priors decide which of its columns stay.
             return replace(self, bases=learn_bases(self.factors, design.names, x))
@@ -81,7 +94,8 @@ class LinearTerm(Term):
 
     def blocks(self, training: "Training", scale: float) -> list[Block]:
         """Beside trees, which hold the intercept. A regression makes its own, from its priors."""
-        lines = standardise(self.matrix_columns(training.design), training.rows.x)
+        columns = self.matrix_columns(training.design)
+        lines = standardise(columns, training.rows.x, self.fitted_columns)
         block = Coefficients(
             "beta",
             lines.matrix[:, 1:],
@@ -93,7 +107,7 @@ class LinearTerm(Term):
 
     def effect(self, fit: "Fit") -> "LinearEffect":
         by_name = {column.name: column for column in self.matrix_columns(fit.design)}
-        columns = [by_name[name] for name, _, _ in self.scaling]
+        columns = [by_name[name] for name in self.fitted_columns]
         slopes = fit.parameter("beta").T if columns else ()
         return LinearEffect(columns, np.array([fit.parameter("intercept"), *slopes]))
 

@@ -89,7 +89,7 @@ class MemberEffect(Effect):
     def dispersion(self, rows: Rows) -> np.ndarray | None:
         """Each draw's own, or its lender's. There is none unless all are of the one family."""
         sources = [share.spread or share.own for share in self.shares]
-        if any(source.part.predictor.design.family.name != self.family.name for source in sources):
+        if any(source.part.predictor.design.family != self.family for source in sources):
             return None
         found = [source.dispersion(rows) for source in sources]
         known = [values for values in found if values is not None]

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -97,6 +97,8 @@ class Term(ABC):
     role: ClassVar[str] = "environment"
     # Whether it is flat but for steps within the training range, as trees are.
     is_stepwise: ClassVar[bool] = False
+    # Any dataclasses of its own that its fields hold, which loading a fit has to find by name.
+    records: ClassVar[tuple[type, ...]] = ()
 
     @classmethod
     def parse(cls, arguments: Sequence[Factor | float]) -> Self:
@@ -147,6 +149,14 @@ class Term(ABC):
         """As a formula spells it."""
         return f"{self.kind}({', '.join(map(quoted, (*self.predictors, *self.columns)))})"
 
+    def spelt(self, categorical: Collection[str]) -> str:
+        """Like `str`, but with C() around any of these columns that it reads."""
+        return str(self)
+
+    def merged_with(self, other: "Term") -> "Term | None":
+        """The one term that stands for both in a formula, or None if they stay apart."""
+        return None
+
     def resolved(self, table: pd.DataFrame, response: str) -> Self:
         """A copy that knows which columns it reads, where the formula does not say."""
         return self
@@ -195,3 +205,16 @@ class Term(ABC):
     def variance(self, fit: "Fit") -> Any:
         """(draw,): its variance on the link scale, or None to take that over the training rows."""
         return None
+
+
+def merged_terms(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """The terms, each merged into the first earlier one that takes it."""
+    kept: list[Term] = []
+    for term in terms:
+        for position, earlier in enumerate(kept):
+            if both := earlier.merged_with(term):
+                kept[position] = both
+                break
+        else:
+            kept.append(term)
+    return tuple(kept)

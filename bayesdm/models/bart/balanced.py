@@ -26,7 +26,7 @@ def fit_balanced(model: "BART", training: Training, sampling: Sampling) -> xr.Da
     samples = deal_background(training.y, model.ratio or RATIO, options["chains"], rng)
     # The cuts and the terms come from the whole table, since a few rows would give coarse ones.
     # The trees' prior is that of a chain's own share of presences.
-    plan, own = model.plan(training), _of_rows(training, samples[0])
+    plan, own = model.plan(training), training.subset(samples[0])
     first = model.plan(replace(own, design=replace(own.design, terms=own.design.terms[:1])))
     assert plan.trees is not None and first.trees is not None
     plan = replace(plan, trees=plan.trees._replace(prior=first.trees.prior), priors=first.priors)
@@ -52,17 +52,11 @@ def deal_background(
     return [np.append(presences, background.take(turn, mode="wrap")) for turn in turns]
 
 
-def _of_rows(training: Training, rows: np.ndarray) -> Training:
-    return Training(
-        training.design, training.table.iloc[rows], training.rows[rows], training.y[rows]
-    )
-
-
 def _plan_of_rows(plan: Plan, rows: np.ndarray) -> Plan:
     assert plan.trees is not None
     return replace(
         plan,
-        training=_of_rows(plan.training, rows),
+        training=plan.training.subset(rows),
         blocks=[replace(block, basis=block.basis[rows]) for block in plan.blocks],
         trees=plan.trees._replace(coded=plan.trees.coded.of_rows(rows)),
     )

@@ -8,7 +8,7 @@ import xarray as xr
 from bayesdm.formula.preparation import Training
 from bayesdm.graph.sampling import GRAPH_LOCK, sample
 from bayesdm.models.additive import AdditiveSpecification
-from bayesdm.models.graph import build_with_own_step, fit_of_model
+from bayesdm.models.graph.whole import build_with_own_step, fit_of_model
 
 
 def fit_by_pgbart(

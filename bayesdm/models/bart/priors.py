@@ -32,7 +32,7 @@ def forest_prior(model: "BART", training: Training) -> ForestPrior:
     learns = model.chosen_sampler == "backfit" and not model.balance
     # Records seldom say enough to drop a predictor, and a niche's limits interact: with equal
     # chances and deeper trees, a point process predicts better and its intervals cover.
-    is_process = learns and training.design.family.kernel == "poisson_process"
+    is_process = learns and training.design.family.is_intensity
     default_beta = POINT_PROCESS_BETA if is_process else DEFAULT_BETA
     beta = default_beta if model.beta is None else model.beta
     return ForestPrior(
@@ -48,24 +48,20 @@ def forest_prior(model: "BART", training: Training) -> ForestPrior:
 
 def _link_range(training: Training) -> tuple[float, float]:
     """The middle of the values that the trees may have to reach, and half their range."""
-    family, size, count = training.design.family, training.size, len(training.y)
-    weights = np.ones(count) if training.weights is None else training.weights
-    offset = np.zeros(count) if training.rows.offset is None else training.rows.offset
-    if family.kernel == "poisson_process":
+    family, y, size, offset = training.design.family, training.y, training.size, training.offset
+    weights = np.ones(len(y)) if training.weights is None else training.weights
+    if family.is_intensity:
         assert size is not None
         areas = np.nansum(weights * size * np.exp(offset))
-        return np.log(weights @ (training.y * ~np.isnan(size)) / areas), POINT_PROCESS_SCALE
-
-    counts = weights > 0
-    y, weights, offset = training.y[counts], weights[counts], offset[counts]
+        return np.log(weights @ (y * ~np.isnan(size)) / areas), POINT_PROCESS_SCALE
     if isinstance(family.link, ProbabilityLink):
-        trials = weights.sum() if size is None else weights @ size[counts]
+        trials = weights.sum() if size is None else weights @ size
         least = 0.5 / (len(y) + 1) * min(1, weights.sum() / trials)
         chance = np.clip(weights @ y / trials, least, 1 - least)
         # The other curves are close to normal ones of another width.
         width = family.link.latent_variance**0.5
         return float(family.link(chance) - np.mean(offset)), PROBIT_SCALE * width
-    if family.link.name == "log":
+    if family.link.is_log:
         total = max(float(weights @ y), weights.min() * np.finfo(float).eps)
         rate = total / float(weights @ np.exp(offset))
         # Half a count keeps a zero finite, and tells nothing where little was expected.
@@ -73,9 +69,7 @@ def _link_range(training: Training) -> tuple[float, float]:
         excess = np.log(np.maximum(y, 0) + cushion) - np.log(rate * np.exp(offset) + cushion)
         least_scale = _SCALE_WITH_ZEROS if y.min() <= 0 else 1.0
         return float(np.log(rate)), max(np.ptp(excess) / 2, least_scale)
-    low, high = np.min(y - offset), np.max(y - offset)
-    if low == high:
-        raise ValueError("The offset equals the response, so there is nothing to learn. Drop it.")
+    low, high = training.net_response.min(), training.net_response.max()
     return (low + high) / 2, (high - low) / 2
 
 
@@ -107,7 +101,7 @@ def describe_priors(
 
 
 def noise_prior(model: "BART", training: Training) -> NoisePrior | None:
-    if training.design.family.name != "gaussian":
+    if not training.design.family.is_gaussian:
         return None
     from scipy.special import chdtri
 
@@ -117,10 +111,7 @@ def noise_prior(model: "BART", training: Training) -> NoisePrior | None:
 
 def least_squares_sigma(training: Training) -> float:
     """The residual sd of a linear fit, or the response's sd if there are too few rows for one."""
-    offset, levels = training.rows.offset, training.design.level_counts
-    x, y = training.rows.x, training.y if offset is None else training.y - offset
-    if training.weights is not None:
-        x, y = x[:, training.weights > 0], y[training.weights > 0]
+    x, y, levels = training.rows.x, training.net_response, training.design.level_counts
     spread = float(y.std(ddof=1))
     if 1 + np.maximum(levels - 1, 1).sum() > min(len(y) / 2, _LEAST_SQUARES_COLUMNS):
         return spread

@@ -126,8 +126,8 @@ class BART(AdditiveSpecification):
     balance: bool = False
     ratio: float | None = None
 
-    takes_terms: ClassVar[bool] = True
     small_forest: ClassVar[int] = 30
+    column_settings = ("trials", "weights")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,16 +147,14 @@ class BART(AdditiveSpecification):
         self._check_choice("sampler", (None, "backfit", "pgbart"))
         self._check_choice("sparse", (None, False, True))
         self._check_choice("balance", (False, True))
-        for name in ("family", "link", "trials", "weights"):
-            if not isinstance(value := getattr(self, name), str | None):
-                raise ValueError(f"{name} must be a name, as text; got {value!r}.")
+        self._check_text("family", "link", "trials", "weights")
 
     def _check_combination(self) -> None:
         if family := self._stated_family():
             self._check_family(family)
         if self.balance:
             self._refuse(("weights",), "cannot go with balance=True, which samples the rows")
-        if not self.balance:
+        else:
             self._refuse(("ratio",), "needs balance=True")
         if not self.parsed_formula.has("group"):
             self._refuse(("group_scale",), "needs a (1|group) term in the formula")
@@ -165,9 +163,9 @@ class BART(AdditiveSpecification):
             self._refuse(names, "needs backfitting, and this model is sampled by PGBART")
 
     def _check_family(self, family: Family) -> None:
-        if family.name != "bernoulli":
+        if family.is_intensity or not family.is_binary:
             self._refuse(("balance",), "is for a binary response")
-        if family.name != "gaussian":
+        if not family.is_gaussian:
             self._refuse(_GAUSSIAN_ONLY, f"is for a Gaussian response, and this one is {family}")
 
     def _refuse(self, names: tuple[str, ...], reason: str) -> None:
@@ -215,10 +213,14 @@ class BART(AdditiveSpecification):
         return {"chains": 4, "draws": 15, "tune": 15, "thin": 20}
 
     def prepare(self, table: pd.DataFrame) -> Training:
-        columns: dict[str, Any] = {"size": self.trials, "weights": self.weights}
         routes_gaps = self.chosen_sampler == "backfit" and not self.balance
         return prepare(
-            self.formula, table, self._family, gaps="seen" if routes_gaps else "none", **columns
+            self.formula,
+            table,
+            self._family,
+            gaps="seen" if routes_gaps else "none",
+            size=self.trials,
+            weights=self.weights,
         )
 
     def plan(self, training: Training) -> Plan:
@@ -229,8 +231,17 @@ class BART(AdditiveSpecification):
         priors = describe_priors(trees.prior, training, noise)
         return Plan(training, self.to_dict(), blocks, trees, noise, priors)
 
-    def step_settings(self) -> tuple[str | None, int]:
-        return self.sampler, self.settled(Sampling())["thin"]
+    @property
+    def has_plan(self) -> bool:
+        return not self.balance
+
+    @property
+    def asked_sampler(self) -> str | None:
+        return self.sampler
+
+    @property
+    def sweeps(self) -> int:
+        return self.settled(Sampling())["thin"]
 
     def code_trees(self, training: Training) -> Coded:
         # The trees' own predictors come before those that only other terms read.
@@ -244,11 +255,6 @@ class BART(AdditiveSpecification):
         unused = dict.fromkeys(["link", "trials", "weights"])
         formula = replace(self.parsed_formula, presence=None)
         return self.replace(formula=str(formula), family="gaussian", **unused)
-
-    def _check_graph(self, capacity: int | None) -> None:
-        if self.balance:
-            raise self._no_graph()
-        super()._check_graph(capacity)
 
     def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         if self.balance:

@@ -16,7 +16,8 @@ from bayesdm.graph.response import ROWS
 from bayesdm.graph.terms import add_draw, add_row_values, at_rows
 from bayesdm.graph.variable import Companion
 from bayesdm.models.cart.classical import case_weights, fold_numbers, grow_classical
-from bayesdm.models.graph import columns_of, new_model, origin_of, whole_trace
+from bayesdm.models.graph.inputs import origin_of
+from bayesdm.models.graph.whole import built_columns, new_model, whole_trace
 from bayesdm.posterior.contents import RESPONSE
 from bayesdm.support.labels import label_coordinate
 
@@ -31,7 +32,7 @@ _SPARE_WORDS = 64
 
 def build_model(spec: "CART", training: Training) -> pm.Model:
     (classical, trees), origin = grow_classical(spec, training), _origin(spec, training)
-    design, y, columns = training.design, training.y, columns_of(spec, training, origin)
+    design, y, columns = training.design, training.y, built_columns(spec, training)
     start = TermDraw(origin, classical.pruned.as_forest())
     words = start.words
     if spec.structure == "bootstrap":

@@ -99,6 +99,8 @@ class CART(FormulaSpecification):
     prevalence: float | None = None
     structure: str = "bootstrap"
 
+    column_settings = ("weights", "xval")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_choice("method", (None, "class", "anova"))
@@ -128,7 +130,7 @@ class CART(FormulaSpecification):
         return Limits(int(minsplit), int(minbucket), int(self.maxdepth))
 
     def prepare(self, table: pd.DataFrame) -> Training:
-        reserved = [name for name in (self.weights, self.xval) if isinstance(name, str)]
+        reserved = list(self.named_columns.values())
         training = prepare(self.formula, table, self._family, gaps="any", reserved=reserved)
         _check_classes(training.design)
         if self.prevalence is not None:
@@ -164,7 +166,7 @@ class CART(FormulaSpecification):
         ['model_draw', 'tree']
         """
         from bayesdm.models.cart.graph import build_model
-        from bayesdm.models.graph import build
+        from bayesdm.models.graph.whole import build
 
         return build(self, table, lambda training: build_model(self, training))
 

@@ -1,41 +1,43 @@
 """Whether there is any, and how much where there is."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.families import family_named
+from bayesdm.families import FAMILIES, family_named
+from bayesdm.families.hurdle import HurdleFamily
 from bayesdm.formula.columns import encode_numbers, require_columns
-from bayesdm.formula.preparation import Training
+from bayesdm.formula.factors import quoted
+from bayesdm.formula.preparation import Training, require_table
 from bayesdm.formula.response import check_response
 from bayesdm.formula.terms.hurdle import HurdleProduct
+from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.models.composite.parts import (
     as_two_valued,
     assemble_whole,
     combined_training,
-    only_rows,
     require_planned,
     shown_parameters,
+    with_row_labels,
     written_out,
 )
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.posterior.composites import with_components
 from bayesdm.records.meaning import with_bookkeeping
+from bayesdm.support.labels import listing
+from bayesdm.support.nodata import without_nodata_codes
+from bayesdm.support.warning import warn
 
 COMPONENTS = ("presence", "amount")
-# The family of the positive amounts, by the family that was asked for.
-_ABOVE_ZERO = {
-    "gamma": "gamma",
-    "poisson": "truncated_poisson",
-    "truncated_poisson": "truncated_poisson",
-    "negative_binomial": "truncated_negative_binomial",
-    "truncated_negative_binomial": "truncated_negative_binomial",
-}
-_FEWEST_AMOUNTS = 2
+
+
+class _Part(NamedTuple):
+    model: Any
+    training: Training
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,72 +87,103 @@ class Hurdle(Specification):
                 f"The presence part is two-valued, not {self.presence.family}. Leave its family "
                 "out, and put the model of the amounts second."
             )
-        if self.amount.family not in (None, *_ABOVE_ZERO):
-            raise ValueError(
-                f"The amounts must be positive, which the {self.amount.family} family is not. Use "
-                "family='gamma', 'poisson' or 'negative_binomial'."
-            )
+        if self.amount.family:
+            _hurdle_family(self.amount.family)
 
     @property
     def response(self) -> str:
         return self.amount.response
 
+    def alike_for(self, responses: pd.Series) -> Self:
+        return self.replace(amount=self._amount_model(encode_numbers(responses)))
+
     def prepare(self, table: pd.DataFrame) -> Training:
         return self._prepared(table)[0]
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
-        whole, parts = self._prepared(table)
+        whole, presence, amount = self._prepared(table)
+        _warn_of_levels_without_amounts(amount.training)
         # A draw of one part goes with the same draw of the other, so both need as many.
         sampling = sampling.replace(chains=sampling.chains or 4, draws=sampling.draws or 250)
-        rngs = np.random.default_rng(sampling.random_seed).spawn(len(parts))
+        rngs = np.random.default_rng(sampling.random_seed).spawn(len(COMPONENTS))
         fits = {
-            name: model.fit_prepared(training, sampling.replace(random_seed=rng))
-            for name, (model, training), rng in zip(COMPONENTS, parts, rngs, strict=True)
+            name: part.model.fit_prepared(part.training, sampling.replace(random_seed=rng))
+            for name, part, rng in zip(COMPONENTS, (presence, amount), rngs, strict=True)
         }
         shown = [shown_parameters(name, fit) for name, fit in fits.items()]
         posterior = xr.merge(shown, compat="identical", join="exact", combine_attrs="override")
         stored = self.replace(
-            presence=written_out(self.presence, parts[0][1].design),
-            amount=written_out(parts[1][0], parts[1][1].design),
+            presence=written_out(self.presence, presence.training.design),
+            amount=written_out(amount.model, amount.training.design),
         )
         return with_components(assemble_whole(stored, whole, posterior), fits)
 
-    def _prepared(self, table: pd.DataFrame) -> tuple[Training, list[tuple[Any, Training]]]:
-        """The whole model's rows, and each part's model and rows."""
+    def _prepared(self, table: pd.DataFrame) -> tuple[Training, _Part, _Part]:
+        """The whole model's rows, the presence part and the amount part."""
         flag, response = self.presence.response, self.response
+        require_table(table)
         require_columns(table, [flag, response])
-        given = with_bookkeeping(table, [flag, response])
+        given = with_bookkeeping(without_nodata_codes(table, [response]), [flag, response])
         amounts = encode_numbers(given[response])
-        if (amounts > 0).sum() < _FEWEST_AMOUNTS or not (amounts == 0).any():
-            raise ValueError(
-                f"A hurdle needs zeros and at least {_FEWEST_AMOUNTS} positive amounts, and "
-                f"{response!r} has {(amounts == 0).sum():,} and {(amounts > 0).sum():,}. Without "
-                "zeros, fit the amount part alone."
-            )
+        _require_zeros_and_amounts(amounts, response)
+        presence_model, amount_model = as_two_valued(self.presence), self._amount_model(amounts)
+
         # Rows are known by their positions while each part leaves out those that it cannot use.
         table = given.reset_index(drop=True)
-        presence_model, amount_model = as_two_valued(self.presence), self._amount_model(amounts)
         # The zeros' rows are there for the design alone, which must reach every place.
-        filled = table.assign(**{response: np.where(amounts <= 0, np.nanmax(amounts), amounts)})
+        filled = np.where(amounts <= 0, amounts[amounts > 0].min(), amounts)
+        amount = amount_model.prepare(table.assign(**{response: filled}))
         if flag == response:
             table = table.assign(**{flag: np.sign(amounts).clip(0)})
-        amount = amount_model.prepare(filled)
         presence = presence_model.prepare(table.loc[amount.table.index])
         kept = presence.table.index.to_numpy()
-        presence = replace(presence, table=presence.table.set_axis(given.index[kept]))
+        is_positive = np.isin(amount.table.index, kept[amounts[kept] > 0])
+        amount = _with_own_ranges(amount.subset(np.flatnonzero(is_positive)))
+
+        presence, amount = (with_row_labels(part, given.index) for part in (presence, amount))
         _require_agreement(presence, amounts[kept], response)
-        positive = np.isin(amount.table.index, kept) & (amounts[amount.table.index] > 0)
-        amount = _with_own_ranges(only_rows(amount, np.flatnonzero(positive)))
-        amount = replace(amount, table=amount.table.set_axis(given.index[amount.table.index]))
         rows = given.iloc[kept]
         rows.attrs = presence.table.attrs
         whole = _whole_training(presence, amount, rows)
-        return whole, [(presence_model, presence), (amount_model, amount)]
+        return whole, _Part(presence_model, presence), _Part(amount_model, amount)
 
     def _amount_model(self, amounts: np.ndarray) -> Any:
         are_counts = not np.any(amounts % 1 > 0)
         family = self.amount.family or ("negative_binomial" if are_counts else "gamma")
-        return self.amount.replace(family=_ABOVE_ZERO[family])
+        return self.amount.replace(family=_hurdle_family(family).above_zero.name)
+
+
+def _hurdle_family(amount: str) -> HurdleFamily:
+    """The whole model's family, by the name of its amounts' family."""
+    if (name := "hurdle_" + amount.removeprefix("truncated_")) not in FAMILIES:
+        raise ValueError(
+            f"The amounts must be positive, which the {amount} family is not. Use "
+            "family='gamma', 'poisson' or 'negative_binomial'."
+        )
+    return cast(HurdleFamily, family_named(name))
+
+
+def _require_zeros_and_amounts(amounts: np.ndarray, response: str) -> None:
+    zeros, distinct = np.sum(amounts == 0), len(np.unique(amounts[amounts > 0]))
+    if not zeros or distinct < 2:
+        raise ValueError(
+            f"A hurdle needs zeros and at least 2 different positive amounts, and {response!r} has "
+            f"{zeros:,} and {distinct:,}. Fit the {'presence' if zeros else 'amount'} part alone."
+        )
+
+
+def _warn_of_levels_without_amounts(training: Training) -> None:
+    with_coefficients = {
+        name for t in training.design.terms_of(LinearTerm) for name in t.predictors
+    }
+    for predictor, x in zip(training.design.predictors, training.rows.x, strict=True):
+        empty = [level for code, level in enumerate(predictor.levels or ()) if code not in x]
+        if empty and predictor.name in with_coefficients:
+            warn(
+                f"No amount is above zero where {predictor.name!r} is {listing(empty)}, so the "
+                "amounts there come from the prior, and their mean may be far too high. Merge such "
+                f"a level with another, or write (1|{quoted(predictor.name)}) in the amount part."
+            )
 
 
 def _with_own_ranges(training: Training) -> Training:
@@ -168,7 +201,7 @@ def _whole_training(presence: Training, amount: Training, table: pd.DataFrame) -
     term = HurdleProduct(COMPONENTS, (presence.design, amount.design))
     if presence.design.weights != amount.design.weights:
         raise ValueError("Give both parts of a hurdle the same weights, or neither any.")
-    family = family_named("hurdle_" + amount.design.family.name.removeprefix("truncated_"))
+    family = _hurdle_family(amount.design.family.name)
     whole = combined_training(term, amount.design, family, table)
     check_response(whole.design, table, whole.y)
     return whole

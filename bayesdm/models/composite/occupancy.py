@@ -15,9 +15,9 @@ from bayesdm.formula.visits import require_constant_within, site_positions
 from bayesdm.models.chains import Plan, run_chains
 from bayesdm.models.composite.parts import (
     as_two_valued,
-    only_rows,
     require_planned,
     shown_parameters,
+    with_row_labels,
     written_out,
 )
 from bayesdm.models.sampling import Sampling
@@ -75,16 +75,18 @@ class Occupancy(Specification):
     detection: Any
     site: str = "site"
 
+    column_settings = ("site",)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for role, model in (("occupancy", self.occupancy), ("detection", self.detection)):
             require_planned(model, role)
-            if model.family not in (None, "bernoulli") or getattr(model, "weights", None):
+            if model.family not in (None, "bernoulli") or model.weights:
                 raise ValueError(
                     f"The {role} part is of unweighted visits that did or did not find the "
                     "species. Leave out its family and weights."
                 )
-            if getattr(model, "sampler", None) == "pgbart":
+            if model.asked_sampler == "pgbart":
                 raise ValueError(f"Occupancy is sampled by backfitting. Remove the {role} sampler.")
         first, second = self.occupancy.response, self.detection.response
         if first != second:
@@ -104,7 +106,7 @@ class Occupancy(Specification):
         by_visit, visits = self._prepared(table)
         site_of_visit, first_visits = site_positions(visits.table, self.site)
         detected = (np.bincount(site_of_visit, visits.y) > 0).astype(float)
-        sites = replace(only_rows(by_visit, first_visits), y=detected)
+        sites = replace(by_visit.subset(first_visits), y=detected)
         # Priors centre on the response's mean, and neither rate is the one that was observed.
         occupied, found = _constant_rates(site_of_visit, visits.y, detected)
         options = self.settled(sampling)
@@ -151,7 +153,7 @@ class Occupancy(Specification):
         occupancy = site_model.prepare(detection.table)
         if len(occupancy.y) < len(detection.y):
             detection = visit_model.prepare(occupancy.table)
-        visits = occupancy.table.set_axis(given.index[occupancy.table.index])
+        visits = with_row_labels(occupancy, given.index).table
         if not visits[self.site].duplicated().any():
             raise ValueError(
                 f"Every site in {self.site!r} has one visit. A miss then cannot be told from an "

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -13,6 +12,7 @@ from bayesdm.formula.encoding import encode_predictors, encode_response, with_in
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.sources import TableSource
 from bayesdm.formula.terms.combined import Combined, joint_predictors
+from bayesdm.models.additive import AdditiveSpecification
 from bayesdm.models.specification import Specification
 from bayesdm.posterior.contents import assemble_fit
 
@@ -22,17 +22,16 @@ _MOST_VALUES_SHOWN = 100
 
 def require_planned(model: Any, role: str) -> None:
     """Raise unless the model is one linear predictor with a posterior."""
-    if not hasattr(model, "plan") or getattr(model, "balance", False):
+    if not (isinstance(model, AdditiveSpecification) and model.has_plan):
         raise TypeError(
             f"The {role} part must be a BART without balance, or a regression such as GLM or "
             f"Logistic; got {model!r}."
         )
 
 
-def only_rows(training: Training, kept: np.ndarray) -> Training:
-    """Some of the rows, under the design of them all, so that all can still be predicted."""
-    table, rows, y = training.table.iloc[kept], training.rows[kept], training.y[kept]
-    return replace(training, table=table, rows=rows, y=y)
+def with_row_labels(training: Training, labels: pd.Index) -> Training:
+    """For rows that are indexed by their positions among these labels."""
+    return replace(training, table=training.table.set_axis(labels[training.table.index]))
 
 
 def as_two_valued(model: Any) -> Any:

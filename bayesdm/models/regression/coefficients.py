@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bayesdm.families.links import Log, ProbabilityLink
+from bayesdm.families.links import ProbabilityLink
 from bayesdm.families.priors import PositivePrior
 from bayesdm.formula.factors import Factor, product_name
 from bayesdm.formula.matrix import INTERCEPT, Column, Standardised, standardise
@@ -29,8 +29,6 @@ class Regression:
     training: Training
     terms: Standardised
     priors: list[Prior]  # one for each of `terms.names`
-    # The size of a typical effect on the link scale.
-    unit: float
     # The user's, or else that of a Gaussian's sigma. None leaves it to the family.
     dispersion_prior: Prior | None
 
@@ -57,42 +55,28 @@ class Regression:
 
 def regression_of(training: Training, priors: Mapping[str, Prior]) -> Regression:
     """The standardised matrix, with the user's priors and the defaults for the rest."""
-    design, dispersion = training.design, training.design.family.dispersion
-    columns = design.terms_of(LinearTerm)[0].matrix_columns(design)
-    given = _priors_by_column(priors, columns, dispersion)
+    family, scale = training.design.family, training.effect_scale
+    lines = training.design.terms_of(LinearTerm)[0]
+    columns = lines.matrix_columns(training.design)
+    given = _priors_by_column(priors, columns, family.dispersion)
     informed = [name for name, prior in given.items() if prior.units == "original"]
-    terms = standardise(columns, training.rows.x, informed)
-    unit, intercept_sd, dispersion_prior = 1.0, INTERCEPT_SD, None
-    if design.family.link.is_identity:
-        unit = _response_sd(training)
-        intercept_sd = COEFFICIENT_SD * unit
-    if design.family.kernel == "gaussian":
-        _refuse_exact_fit(terms.matrix, net_response(training))
-        dispersion_prior = Prior("half_student_t", sigma=unit, nu=3)
+    terms = standardise(columns, training.rows.x, [*informed, *lines.fitted_columns])
+    dispersion_prior = given.get(family.dispersion or "")
+    if family.is_gaussian:
+        _refuse_exact_fit(terms.matrix, training.net_response)
+        dispersion_prior = dispersion_prior or Prior("half_student_t", sigma=scale, nu=3)
+    slope = Prior(sigma=COEFFICIENT_SD * scale, units="standardised")
+    intercept_sd = slope.sigma if family.link.is_identity else INTERCEPT_SD
     intercept = Prior(mu=_typical_link(training), sigma=intercept_sd, units="standardised")
-    slope = Prior(sigma=COEFFICIENT_SD * unit, units="standardised")
     chosen = [given.get(INTERCEPT, intercept), *(given.get(n, slope) for n in terms.names[1:])]
-    return Regression(training, terms, chosen, unit, given.get(dispersion or "", dispersion_prior))
-
-
-def net_response(training: Training) -> np.ndarray:
-    """The response less any offset, for the identity link."""
-    offset = training.rows.offset
-    return training.y if offset is None else training.y - offset
-
-
-def _response_sd(training: Training) -> float:
-    if (sd := float(np.std(net_response(training), ddof=1))) == 0:
-        raise ValueError("The offset equals the response, so there is nothing to learn. Drop it.")
-    return sd
+    return Regression(training, terms, chosen, dispersion_prior)
 
 
 def _typical_link(training: Training) -> float:
     """The centre of the intercept's prior: 0 for a probability, or else what fits on average."""
-    link, y = training.design.family.link, training.y
-    offset = np.zeros(len(y)) if training.rows.offset is None else training.rows.offset
+    link, y, offset = training.design.family.link, training.y, training.offset
     average = partial(np.average, weights=training.weights)
-    if isinstance(link, Log):
+    if link.is_log:
         return float(np.log(average(y) / average(np.exp(offset - offset.max()))) - offset.max())
     if isinstance(link, ProbabilityLink):
         return -float(average(offset))

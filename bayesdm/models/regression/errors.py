@@ -10,7 +10,7 @@ from scipy import sparse
 from bayesdm.families.priors import PositivePrior
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.terms.grouped import Grouped
-from bayesdm.models.regression.coefficients import Regression, net_response
+from bayesdm.models.regression.coefficients import Regression
 from bayesdm.numeric.blocks import Block
 from bayesdm.posterior.autoregression import Lags, as_times, carried_share, series_lags
 
@@ -76,13 +76,14 @@ def training_lags(training: Training, time: str) -> Lags:
 
 
 def serial_errors(regression: Regression, time: str) -> SerialErrors:
-    lags, y = training_lags(regression.training, time), net_response(regression.training)
+    training = regression.training
+    lags, y = training_lags(training, time), training.net_response
     # Changes within a series are free of the groups' intercepts, and of a drift.
     changes, matrix = y - y[lags.previous], regression.terms.matrix
     explained = np.column_stack([matrix - matrix[lags.previous], lags.gap])
     unexplained = changes - explained @ np.linalg.lstsq(explained, changes)[0]
     has_rows_to_spare = np.count_nonzero(lags.gap) > 2 * explained.shape[1]
-    guess = (unexplained.std() if has_rows_to_spare else changes.std()) or regression.unit
+    guess = (unexplained.std() if has_rows_to_spare else changes.std()) or training.effect_scale
     assert regression.spread_prior is not None
     return SerialErrors(
         "errors",

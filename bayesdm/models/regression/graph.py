@@ -13,7 +13,8 @@ from bayesdm.graph.blocks import add_block, at_any_rows, is_plain
 from bayesdm.graph.response import ROWS, add_positive, add_response
 from bayesdm.graph.variable import AnyLength
 from bayesdm.models.chains import term_blocks
-from bayesdm.models.graph import build_with_own_step, columns_of, new_model, origin_of
+from bayesdm.models.graph.inputs import origin_of
+from bayesdm.models.graph.whole import build_with_own_step, built_columns, new_model
 from bayesdm.models.regression.coefficients import Regression
 from bayesdm.models.regression.errors import training_lags
 from bayesdm.posterior.autoregression import carried_share, correlate
@@ -26,21 +27,20 @@ if TYPE_CHECKING:
 def build_graph(spec: "GLM", training: Training) -> pm.Model:
     """A graph for NUTS alone, unless a term such as a field needs its own step."""
     regression, family = spec.regression(training), training.design.family
-    blocks = term_blocks(training, spec.group_scale or regression.unit)
+    blocks = term_blocks(training, spec.group_scale)
     observe = partial(_add_series, time=spec.ar1) if spec.ar1 else add_response
     if not all(map(is_plain, blocks)):
         return build_with_own_step(spec, training, observe=observe)
-    offset = 0.0 if training.rows.offset is None else training.rows.offset
-    typical = np.full(len(training.y), regression.to_standardised[0] @ _means(regression)) + offset
+    typical = regression.to_standardised[0] @ _means(regression) + training.offset
     curvature = spec.plan_in_graph(training).likelihood().derivatives(typical)[1]
     with new_model(len(training.y)) as model:
         variables = _add_coefficients(regression, curvature)
-        eta = pt.dot(regression.terms.matrix, variables["beta_standardised"]) + offset
+        eta = pt.dot(regression.terms.matrix, variables["beta_standardised"]) + training.offset
         for block in blocks:
             values, own = add_block(block, curvature)
             eta, variables = eta + values, variables | own
         origin, prior = origin_of(spec, training), regression.spread_prior
-        eta = at_any_rows(eta, variables, origin, columns_of(spec, training, origin))
+        eta = at_any_rows(eta, variables, origin, built_columns(spec, training))
         observe(training, eta, prior and add_positive(str(family.dispersion), prior))
     return model
 
@@ -97,11 +97,8 @@ def _add_coefficients(regression: Regression, curvature: np.ndarray) -> dict[str
 
 def _add_standardised(regression: Regression, whitening: _Whitening) -> Any:
     """Each unknown has its own prior in its own units, and the variable is a linear map of them."""
-    priors, is_half, to_standardised = (
-        regression.priors,
-        whitening.is_half,
-        regression.to_standardised,
-    )
+    priors, to_standardised = regression.priors, regression.to_standardised
+    is_half = whitening.is_half
     mu, sigma, nu = np.array([(p.mu, p.sigma, p.finite_degrees) for p in priors]).T
     options = {"dims": "coefficient", "default_transform": whitening}
     if all(prior.distribution == "normal" and prior.units == "standardised" for prior in priors):

@@ -49,7 +49,7 @@ def plan_regression(
 ) -> RegressionPlan:
     blocks = [
         *(_block(regression, *part) for part in _positions(regression.priors).items()),
-        *term_blocks(regression.training, group_scale or regression.unit),
+        *term_blocks(regression.training, group_scale),
         *([errors] if errors else []),
     ]
     return RegressionPlan(

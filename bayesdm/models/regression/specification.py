@@ -13,7 +13,6 @@ from bayesdm.formula.matrix import INTERCEPT
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import default_family, stated_family
-from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.models.additive import AdditiveSpecification
 from bayesdm.models.regression.coefficients import Regression, regression_of, spelling
@@ -95,16 +94,14 @@ class GLM(AdditiveSpecification):
     ar1: str | None = None
 
     takes_transforms: ClassVar[bool] = True
-    takes_terms: ClassVar[bool] = True
+    column_settings = ("trials", "weights", "ar1")
     # The one family and link that a named case takes.
     named_case: ClassVar[tuple[str, str] | None] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "priors", as_priors(self.priors))
-        for name in ("trials", "weights", "ar1"):
-            if not isinstance(value := getattr(self, name), str | None):
-                raise ValueError(f"{name} names a column of the table; got {value!r}.")
+        self._check_text("family", "link", *self.column_settings)
         self._check_number("group_scale", 0, strict=True)
         if self.group_scale is not None and not self.parsed_formula.has("group"):
             raise ValueError("group_scale needs a random intercept. Add (1|group) to the formula.")
@@ -121,7 +118,7 @@ class GLM(AdditiveSpecification):
     def _check_family(self, family: Family) -> None:
         if self.named_case not in (None, (family.name, family.link.name)):
             raise ValueError(f"{type(self).__name__} has no choice of family or link. Use GLM.")
-        if self.ar1 and family.kernel != "gaussian":
+        if self.ar1 and not family.is_gaussian:
             raise ValueError(f"AR(1) errors are for a Gaussian response, not {family}.")
         if (name := family.dispersion or "") in self.priors and not self.priors[name].is_half:
             raise ValueError(f"{name} is positive, so give it a prior such as 'half_student_t'.")
@@ -129,8 +126,7 @@ class GLM(AdditiveSpecification):
     def _check_series(self) -> None:
         if self.weights:
             raise ValueError("A row of a series cannot count twice. Leave out weights or ar1.")
-        terms = self.parsed_formula.terms
-        if len({term.columns for term in terms if isinstance(term, Grouped)}) > 1:
+        if len({term.columns for term in self.parsed_formula.terms if term.role == "group"}) > 1:
             raise ValueError(
                 "With ar1, each group is one series, so all grouped terms must have the same "
                 "group. Keep the one that tells the series apart."
@@ -187,7 +183,7 @@ class GLM(AdditiveSpecification):
         return plan_regression(regression, self.to_dict(), self.group_scale, errors)
 
     def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
-        is_short = training.design.family.kernel == "gaussian" and len(training.y) <= SHORT_SERIES
+        is_short = training.design.family.is_gaussian and len(training.y) <= SHORT_SERIES
         defaults = _BULK_RUN if sampling.bulk else _SHORT_SERIES_RUN if is_short else _RUN
         if training.design.formula.has("field"):
             defaults = _FIELD_RUN
@@ -200,6 +196,13 @@ class GLM(AdditiveSpecification):
 
     def plan_in_graph(self, training: Training) -> "Plan":
         return self.replace(ar1=None).plan(training)
+
+    def _check_term(self) -> None:
+        if self.ar1:
+            raise ValueError(
+                "A term has no errors, since its likelihood is yours to write. Leave out ar1, or "
+                "use build."
+            )
 
     def _build_with(self, training: Training, capacity: int | None) -> "pm.Model":
         from bayesdm.models.regression.graph import build_graph

@@ -144,3 +144,29 @@ def test_the_loss_is_the_tweedie_deviance(tows):
     y, predicted = tows["kg"].to_numpy(), np.exp(tows["heat"].to_numpy())
     expected = mean_tweedie_deviance(y, predicted, power=1.5)
     assert family_named("hurdle_gamma").loss(y, predicted).mean() == pytest.approx(expected)
+
+
+def _tows() -> pd.DataFrame:
+    rng = np.random.default_rng(3)
+    tows = pd.DataFrame({"depth": rng.normal(size=150), "bed": ["mud", "rock", "sand"] * 50})
+    return tows.assign(kg=rng.integers(0, 2, 150) * rng.gamma(9, 1 + 2 * (tows["bed"] == "sand")))
+
+
+@pytest.mark.parametrize("formula", ["kg ~ bed + depth", "kg ~ depth + linear(bed)"])
+def test_a_level_with_no_catch_keeps_its_coefficient(formula):
+    tows = _tows().assign(kg=lambda rows: rows["kg"] * (rows["bed"] != "rock"))
+    amount = bd.BART(formula, trees=5) if "linear" in formula else bd.GLM(formula)
+    with pytest.warns(UserWarning, match="'bed' is 'rock'"):
+        fit = bd.Hurdle(bd.Logistic("kg ~ bed"), amount).refit(tows, 0, chains=1, tune=30, draws=60)
+    mud, rock, sand = bd.predict_draws(fit, tows[:3].assign(depth=0), component="amount")[0].T
+    assert (mud.mean(), sand.mean()) == pytest.approx((9, 27), rel=0.3)
+    assert np.log(rock).std() > 1.5
+
+
+def test_codes_for_nodata_are_left_out_and_a_real_999_is_not():
+    model, tows = bd.Hurdle(bd.Logistic("kg ~ depth"), bd.GLM("kg ~ depth")), _tows()
+    tows.loc[0, "kg"] = 999
+    assert len(model.prepare(tows).y) == 150
+    tows.loc[:1, "kg"] = 9999, -9999
+    with pytest.warns(UserWarning):
+        assert list(model.prepare(tows).table.index) == list(range(2, 150))

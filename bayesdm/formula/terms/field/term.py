@@ -53,6 +53,7 @@ class Field(Term):
 
     kind = "field"
     role = "field"
+    records = (Places,)
 
     @classmethod
     def parse(cls, arguments: Sequence[Factor | float]) -> Self:

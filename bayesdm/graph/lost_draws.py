@@ -1,0 +1,38 @@
+"""Refusing to predict from a trace that has lost a term's draws.
+
+PyMC quietly draws from the prior whatever a trace lacks. A function that it compiles for prior
+draws has no inputs, so one with inputs that also draws a term mixes a trace with the term's prior.
+"""
+
+import numpy as np
+from pytensor.compile import SharedVariable, optdb
+from pytensor.graph import FunctionGraph
+from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.raise_op import CheckAndRaise
+
+from bayesdm.graph.source import TermSource
+from bayesdm.graph.variable import DrawRV
+
+
+class _RefuseLostDraws(GraphRewriter):
+    def apply(self, graph: FunctionGraph) -> None:
+        if all(isinstance(each, SharedVariable) for each in graph.inputs):
+            return
+        for node in graph.toposort():
+            if not (isinstance(node.op, DrawRV) and isinstance(node.op.source, TermSource)):
+                continue
+            # A user who asks for the packed draw itself means it to be drawn.
+            if (draw := node.default_output()) not in graph.outputs:
+                refusal = CheckAndRaise(ValueError, _message(str(draw.name)))
+                graph.replace(draw, refusal(node.inputs[-1], np.False_))
+
+
+def _message(name: str) -> str:
+    return (
+        f"The trace lacks {name}, so PyMC would draw the term from its prior. Pass the whole "
+        f"trace, and keep {name} in any var_names of pm.sample. For a fit, use "
+        "bayesdm.posterior_predictive(fit) or bayesdm.predict_draws(fit, new)."
+    )
+
+
+optdb.register("bayesdm_lost_draws", _RefuseLostDraws(), "fast_run", "fast_compile", position=0.05)

@@ -1,0 +1,69 @@
+"""Which rows count, and what the priors are scaled by."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesdm as bd
+from bayesdm.formula.parsing import parse_formula
+
+ROWS = 120
+_rng = np.random.default_rng(0)
+TABLE = pd.DataFrame({"a": _rng.normal(size=ROWS), "site": np.arange(ROWS) % 6, "often": 1.0})
+TABLE["growth"] = TABLE["a"] + _rng.normal(size=ROWS)
+TABLE["seen"] = 1 * (TABLE["growth"] > 1)
+
+
+@pytest.mark.parametrize("model", [bd.GLM, bd.BART])
+def test_a_row_of_weight_0_changes_nothing(model):
+    spec = model("growth ~ a + (1|site)", weights="often")
+    mistyped = TABLE[:1].assign(often=0.0, growth=1e7, a=-1e7)
+    fit, clean = (
+        spec.refit(rows, 0, chains=1, tune=2, draws=2)
+        for rows in (pd.concat([TABLE, mistyped]), TABLE)
+    )
+    assert fit["posterior"].equals(clean["posterior"])
+    assert spec.prepare(pd.concat([TABLE, mistyped])).table.attrs["left_out"] == {"weight of 0": 1}
+
+
+def test_a_class_whose_weights_are_all_0_is_missing():
+    with pytest.raises(ValueError, match="needs both classes"):
+        bd.GLM("seen ~ a", weights="often").prepare(TABLE.assign(often=1 - TABLE["seen"]))
+
+
+@pytest.mark.filterwarnings("ignore:The background")
+def test_a_record_of_weight_2_is_two_records_in_the_suitability():
+    spec = bd.GLM("seen ~ a", family="point_process", weights="often")
+    weighted = spec.prepare(TABLE.assign(often=1 + TABLE["seen"]))
+    repeated = spec.prepare(pd.concat([TABLE, TABLE[TABLE["seen"] == 1]]))
+    assert weighted.design.family.link.average == pytest.approx(
+        repeated.design.family.link.average, rel=0.01
+    )
+
+
+def test_an_offset_does_not_widen_the_priors():
+    spec, known = bd.BART("growth ~ a + offset(known) + (1|site)"), 1e4 * np.arange(ROWS)
+    training = spec.prepare(TABLE.assign(known=known, growth=TABLE["growth"] + known))
+    assert spec.plan(training).blocks[0].sd == pytest.approx(TABLE["growth"].std())
+
+
+@pytest.mark.parametrize(
+    ("model", "remedy"),
+    [
+        (bd.GLM("seen ~ a", trials="hours"), "whole trials"),
+        (bd.GLM("seen ~ a + offset(hours)", link="cloglog"), r"offset\(log"),
+    ],
+)
+def test_an_effort_in_the_wrong_place_is_refused(model, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        model.prepare(TABLE.assign(hours=100.5))
+
+
+def test_categories_within_terms_survive_being_written_out():
+    formula = parse_formula("y ~ a + linear(C(year), b) + bias(C(observer), log(road))")
+    assert parse_formula(str(formula)) == formula
+
+
+def test_groups_whose_names_would_merge_are_refused():
+    with pytest.raises(ValueError, match="Rename a column"):
+        parse_formula("y ~ a + (1|`plot id`) + (0 + a|plot_id)")
