@@ -25,9 +25,10 @@ from bayesdm.validate.scoring import with_known_classes, with_sampling_bias
 FOLDS = 5
 # Across small blocks, any smooth layer can stand in for the place, and so for what a model misses.
 _BLOCKS_PER_FOLD = 3
-MOST_CHAINS, MOST_DRAWS = 4, 50
-# The draws that stand for the sampling error of a model with a single estimate.
-_DRAWS_OF_AN_ESTIMATE = 200
+# Each fold has one chain. The luck of the rows far outweighs that of the five chains together.
+MOST_DRAWS = 50
+# Fewer draws are repeated up to about this many, each time with another sampling error.
+_DRAWS_FOR_AN_INTERVAL = 200
 # A chance pattern that two folds share is learnt from each and rewarded in the other. So it counts
 # twice, and the variance for a useless predictor is twice that of independent rows.
 _VARIANCE_FOR_SHARED_ROWS = 2
@@ -44,8 +45,7 @@ def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
     table, rng = refitting.rows_to_refit(fit), np.random.default_rng(fit.random_seed)
     model = refitting.specification_of(fit).with_fewer_averaged_trees()
     sampling = refitting.run_length(fit)
-    sampling["chains"] = min(sampling["chains"], MOST_CHAINS)
-    sampling["draws"] = min(sampling["draws"], MOST_DRAWS)
+    sampling |= {"chains": 1, "draws": min(fit.n_draws, MOST_DRAWS)}
     try:
         folds = _folds(fit, table, rng)
         options = fit.options.replace(cores=1, progressbar=False)
@@ -62,17 +62,16 @@ def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
     parts = [part for part in results if part is not None]
     weights = np.concatenate([part.weights for part in parts])
     draws = np.sum([part.by_draw for part in parts], axis=0) / weights.sum()
-    coords = parts[0].sample_coords
-    if draws.shape[1] == 1:
-        coords = coords | {"draw": np.arange(_DRAWS_OF_AN_ESTIMATE)}
-        draws = draws.repeat(_DRAWS_OF_AN_ESTIMATE, axis=1)
+    draws = draws.repeat(max(_DRAWS_FOR_AN_INTERVAL // draws.shape[1], 1), axis=1)
+    coords = {"chain": np.arange(1), "draw": np.arange(draws.shape[1])}
     rises = np.concatenate([part.by_observation for part in parts])
     clusters = folds.cluster[np.concatenate([part.rows for part in parts])]
     errors = _sampling_errors(rises, weights, clusters, draws.shape[1], rng)
     if not fit.has_posterior:
         # With no draws to show how the fit itself might differ, that is taken to matter as much.
         errors *= np.sqrt(2)
-    return HeldOutImportance(draws + errors, coords, folds.description)
+    length = f", each refitted by 1 chain of {sampling['draws']} draws" if fit.has_posterior else ""
+    return HeldOutImportance(draws + errors, coords, folds.description + length)
 
 
 def _folds(fit: Fit, table: pd.DataFrame, rng: np.random.Generator) -> Folds:
@@ -106,7 +105,6 @@ class _Part(NamedTuple):
     weights: np.ndarray
     by_draw: np.ndarray
     by_observation: np.ndarray
-    sample_coords: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -134,7 +132,7 @@ class _Trial:
         found = _clamped(found)
         # A fold may span little of a predictor's range, so the donors are the training rows.
         shuffler = Shuffler.of(found.fit, self.names, fit.rows, len(found), self.shuffles, rng)
-        return _Part(rows, found.counts, *loss_increases(found, shuffler), fit.sample_coords)
+        return _Part(rows, found.counts, *loss_increases(found, shuffler))
 
 
 def _clamped(found: Observed) -> Observed:

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesdm.families.bernoulli import LEAST_CHANCE
 from bayesdm.formula.rows import Rows
 from bayesdm.interpret.averaging import sum_blocks
 from bayesdm.interpret.perturbation import Perturber
 from bayesdm.posterior.blocks import rows_per_block
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.observations import observed
 from bayesdm.posterior.observed import Observed
 from bayesdm.support.parallel import stop_if_abandoned
 from bayesdm.validate.held_out import calibrated
+
+# As for a class, so that no one row can rule the mean.
+_MOST_RISE_IN_LOG_LOSS = -np.log(LEAST_CHANCE)
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,16 @@ def losses(found: Observed, mean: np.ndarray) -> np.ndarray:
     return loss if found.weights is None else loss * found.weights[:, None]
 
 
+def loss_name(fit: Fit) -> str:
+    """What `loss_increases` measures."""
+    return "log loss" if _is_judged_by_density(fit) else fit.family.loss_name
+
+
+def _is_judged_by_density(fit: Fit) -> bool:
+    """Any deviance from a hurdle's mean is ruled by the few catches where that mean is near 0."""
+    return fit.family.has_extra_zeros and observed(fit).has_density
+
+
 def loss_increases(found: Observed, shuffler: Shuffler) -> tuple[np.ndarray, np.ndarray]:
     """The rise in the weighted loss, averaged over the shuffles.
 
@@ -68,19 +83,28 @@ def loss_increases(found: Observed, shuffler: Shuffler) -> tuple[np.ndarray, np.
     """
     count, shuffles = len(shuffler.positions), len(shuffler.donors)
     by_observation = np.zeros((len(found), count))
+    by_density = _is_judged_by_density(found.fit)
+
+    def by_draw(block: Observed) -> np.ndarray:
+        if by_density:
+            return -block.log_density() * block.counts[:, None]
+        return losses(block, block.mean())
 
     def block_total(span: slice) -> np.ndarray:
         block, total = found[span], np.zeros((count, found.fit.n_draws))
-        before = losses(block, block.mean())
+        before = by_draw(block)
         for turn, (rows, eta) in enumerate(shuffler(block.rows, block.eta, span)):
-            rise = losses(block, block.with_rows(rows, eta).mean()) - before
+            rise = by_draw(block.with_rows(rows, eta)) - before
+            if by_density:
+                limit = _MOST_RISE_IN_LOG_LOSS * block.counts[:, None]
+                rise = rise.clip(-limit, limit)
             total[turn // shuffles] += rise.sum(axis=0, dtype=float)
             by_observation[span, turn // shuffles] += rise.mean(axis=1, dtype=float)
         return total
 
     size = rows_per_block(found.fit.n_draws)
-    by_draw = sum_blocks(block_total, len(found), size, found.fit.options)
-    return by_draw / shuffles, by_observation / shuffles
+    totals = sum_blocks(block_total, len(found), size, found.fit.options)
+    return totals / shuffles, by_observation / shuffles
 
 
 def decorrelation(fit: Fit, rows: Rows, shuffler: Shuffler) -> np.ndarray:

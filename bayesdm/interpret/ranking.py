@@ -14,7 +14,7 @@ from bayesdm.formula.terms.trees import Trees
 from bayesdm.interpret.averaging import check_table, require_usable, rows_of
 from bayesdm.interpret.held_out_importance import held_out_importance
 from bayesdm.interpret.labelling import stacked, with_draws
-from bayesdm.interpret.permutation import Shuffler, decorrelation, loss_increases
+from bayesdm.interpret.permutation import Shuffler, decorrelation, loss_increases, loss_name
 from bayesdm.interpret.splits import pair_shares, split_shares
 from bayesdm.models.specification import FormulaSpecification, Specification
 from bayesdm.posterior.fit import Fit
@@ -213,7 +213,7 @@ def _by_permutation(
 ) -> xr.Dataset:
     names, coords = fit.predictor_names, fit.sample_coords
     rng = np.random.default_rng(fit.random_seed)
-    long_name = f"rise in {fit.family.loss_name} after shuffling"
+    long_name = f"rise in {loss_name(fit)} after shuffling"
     kind, data = "given", "the rows that were given"
     if metric == "correlation":
         rows, long_name = rows_of(fit, table), "1 - correlation after shuffling"

@@ -224,17 +224,17 @@ class Fit:
         """The training rows."""
         return with_inputs(self.design, self._x, TableSource(self.table))
 
-    @property
+    @cached_property
     def y(self) -> np.ndarray:
         """The encoded training response."""
         return self.idata["training"]["response"].to_numpy()
 
-    @property
+    @cached_property
     def size(self) -> np.ndarray | None:
         """Of each training row, such as its trials."""
         return encode_optional(self.table, self.design.size)
 
-    @property
+    @cached_property
     def weights(self) -> np.ndarray | None:
         return encode_optional(self.table, self.design.weights)
 

@@ -135,7 +135,7 @@ def _with_group(
     require_memory(8 * len(fit.y) * fit.n_draws)
     values = compute(fit).T.reshape(*map(len, fit.sample_coords.values()), -1)
     result = fit.idata.copy()
-    result["observed_data"] = responses = observed_group(fit.family, fit.y)
+    result["observed_data"] = responses = observed_group(fit.family, observed(fit).y)
     coords = fit.sample_coords | {"obs": responses["obs"]}
     result[name] = xr.Dataset({RESPONSE: (("chain", "draw", "obs"), values)}, coords)
     return result
