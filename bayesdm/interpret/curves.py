@@ -36,7 +36,7 @@ def partial_dependence(
     """The average prediction when a predictor is set to each value of a grid in every row.
 
     The average is taken within each draw. Rows keep their other predictors, groups, place and
-    offset, and the predictor changes in every term that reads it.
+    offset, and the predictor changes in every term that reads it. Case weights play no part.
 
     Parameters
     ----------

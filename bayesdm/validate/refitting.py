@@ -57,6 +57,9 @@ def fit_fold(
             f"The training folds have only {listing(values)} as {design.response!r}. Choose "
             "folds that spread each class over at least two."
         )
+    training = training.copy(deep=False)
+    # No one sees a fold's labels, and pandas would copy them all at each use of the table.
+    training.attrs.pop("labels", None)
     fit = Fit(model.in_family(design.family).refit(training, seed, **sampling), options)
     if (fit.design.classes is None) != (design.classes is None):
         raise ValueError(

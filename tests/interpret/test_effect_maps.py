@@ -172,3 +172,11 @@ def test_interpolation_is_accurate_at_any_value(values, slope, in_logs):
 
     values = np.union1d(values, np.linspace(0, 12, 97))
     np.testing.assert_allclose(Interpolant(curve, 1, 9, in_logs, 1)(values), curve(values), 0, 1e-8)
+
+
+def test_the_reference_of_a_limiting_factor_follows_the_case_weights():
+    table = bd.datasets.virtual_survey(60).assign(weight=[0, 1, 5] * 20)
+    model = bd.BART("presence ~ bio1", trees=5, weights="weight")
+    result = bd.limiting_factor(model.refit(table, 0, chains=1, draws=5, tune=5), table[:2])
+    expected = np.average(table["bio1"], weights=table["weight"] * table["presence"])
+    assert result.attrs["reference"] == f"bio1 = {expected:.6g}"

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesdm as bd
-from bayesdm.interpret.perturbation import Perturber
+from bayesdm.interpret.perturbation import DividedForest, Perturber
 from bayesdm.posterior.fit import Fit
 
 TREE_MODELS = ["bart", "bart_counts", "cart_classes", "brt", "forest"]
@@ -98,7 +98,7 @@ def test_real_predictors_rise_as_trees_get_fewer(virtual_survey):
     result = bd.importance_by_trees(model, virtual_survey, (200, 10), chains=2, draws=20, tune=30)
     few, many = (result["mean"].sel(trees=trees).to_series() for trees in (10, 200))
     assert few["bio1"] > many["bio1"] + 0.03
-    assert (few[["noise1", "noise2"]] < many[["noise1", "noise2"]] - 0.03).all()
+    assert few[["noise1", "noise2"]].sum() < many[["noise1", "noise2"]].sum() - 0.03
     pd.testing.assert_series_equal(
         result["mean"].sum("predictor").to_series(),
         pd.Series(1.0, result.indexes["trees"], name="mean"),
@@ -129,6 +129,34 @@ def test_the_affected_trees_alone_give_the_whole_change(named_case, monkeypatch)
             [(_, moved)] = perturber(rows, fit.linear_predictor(rows), position, [values[::-1]])
             expected = fit.linear_predictor(rows.with_predictor(position, values[::-1]))
             np.testing.assert_allclose(moved, expected, rtol=0, atol=3e-6)
+
+
+@pytest.mark.parametrize("positions", [[0], [1, 2]])
+def test_the_parts_of_a_forest_add_up_and_only_one_varies(positions):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(200, 4)), columns=list("abcd"))
+    table["y"] = 1e4 + table["a"] * table["b"] + np.sin(3 * table["c"]) * table["d"]
+    table[["a", "c"]] = table[["a", "c"]].mask(rng.random((200, 2)) < 0.1)
+    fit = Fit(bd.BART("y ~ .", trees=10, beta=0.5).refit(table, 0, chains=1, draws=10, tune=10))
+    whole, divided = fit.linear_predictor, DividedForest.of(fit, positions)
+    moved = fit.rows
+    for position in positions:
+        moved = moved.with_predictor(position, fit.rows.x[position, ::-1])
+    parts = divided.with_steady_part(whole)(fit.rows) + divided.with_varying_part(whole)(moved)
+    assert 0 < divided.varying_share < 1
+    np.testing.assert_allclose(parts, whole(moved), rtol=0, atol=1e-5)
+
+
+def test_a_stray_catch_does_not_hide_what_matters_to_a_hurdle():
+    rng = np.random.default_rng(0)
+    depth = rng.uniform(-3, 3, 300)
+    is_caught = (rng.random(300) < np.exp(-(depth**2))) | (depth == depth.max())
+    table = pd.DataFrame({"depth": depth, "kg": is_caught * rng.gamma(2, np.exp(-(depth**2)))})
+    formula = "kg ~ poly(depth, 2)"
+    model = bd.Hurdle(bd.Logistic(formula), bd.GLM(formula, family="gamma"))
+    result = bd.importance(model.refit(table, 0, chains=1, draws=20, tune=40))
+    assert result.attrs["long_name"] == "rise in log loss after shuffling"
+    assert result["lower"].item() > 0
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,20 @@ def test_a_table_is_divided_among_the_levels():
     assert scores.attrs["rows"] == {"dry": 30, "wet": 60}
 
 
+def test_the_rows_that_a_map_averages_over_are_divided_too():
+    joined = bd.spatial_partial(fits(BART), LAYERS, "bio1", table=SURVEY)["mean"]
+    for level, fit in bd.level_fits(fits(BART)).items():
+        alone = bd.spatial_partial(fit, LAYERS, "bio1", table=SURVEY[SURVEY["zone"] == level])
+        np.testing.assert_array_equal(joined.sel(zone=level), alone["mean"])
+
+
+def test_an_ensemble_has_weights_for_each_level():
+    members = {"real": BART, "noise": BART.replace(formula="presence ~ noise1")}
+    idata = fits(bd.Ensemble(members, folds=2))
+    for level, fit in bd.level_fits(idata).items():
+        assert bd.ensemble_weights(idata)[level].equals(bd.ensemble_weights(fit))
+
+
 def test_results_without_dimensions_come_by_level():
     assert list(bd.cart_tree(fits(CART))) == ["dry", "wet"]
     assert list(bd.extract_priors(fits(BART))["wet"]) == ["bio1", "bio12"]

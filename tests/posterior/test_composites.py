@@ -1,0 +1,62 @@
+"""Analyses of fits that are made of fits, and of fits with groups."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesdm as bd
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@cache
+def hurdle():
+    table, rng = bd.datasets.virtual_survey(300), np.random.default_rng(0)
+    table["site"] = np.arange(300) % 12
+    level = np.linspace(-1.5, 1.5, 12)[table["site"]]
+    table["count"] = (rng.random(300) < stats.norm.cdf(level)) * (1 + rng.poisson(np.exp(level)))
+    formula = "count ~ bio1 + bio12 + (1|site)"
+    model = bd.Hurdle(bd.Logistic(formula), bd.GLM(formula, family="poisson"))
+    return model.refit(table, 0, chains=1, draws=300, tune=50), table
+
+
+def test_the_parts_of_a_hurdle_draw_a_new_group_independently():
+    fit, table = hurdle()
+    new = table[:1].assign(site=99)
+    presence, amount = (
+        bd.predict_draws(fit, new, component=name).values.ravel() for name in ("presence", "amount")
+    )
+    assert abs(stats.spearmanr(presence, amount).statistic) < 0.25
+    np.testing.assert_allclose(bd.predict_draws(fit, new).values.ravel(), presence * amount, 1e-6)
+
+
+def test_the_total_of_a_table_is_that_of_the_group_asked_for():
+    fit, table = hurdle()
+    expected = 2 * bd.predict_draws(fit, table[:5].assign(site=11)).sum("obs")
+    np.testing.assert_allclose(bd.total(fit, table[:5], 2, group=11)["draws"], expected)
+
+
+def test_a_total_warns_of_whole_lines_that_it_leaves_out():
+    layers = bd.datasets.virtual_landscape((6, 8)).fillna(10)
+    layers["bio12"][:2] = np.nan
+    with pytest.warns(UserWarning, match="16 cells lack"):
+        assert bd.total(hurdle()[0], layers, 1, group=0)["area"] == 32
+
+
+def test_a_hurdle_of_counts_adds_its_chance_of_presence_to_richness():
+    fit, table = hurdle()
+    expected = bd.predict(fit, table[:5], component="presence")["mean"]
+    np.testing.assert_allclose(bd.richness({"a": fit}, table[:5])["mean"], expected, 1e-5)
+
+
+def test_detection_alone_has_a_likelihood_at_the_sites_known_to_be_occupied():
+    visits = pd.DataFrame({"site": np.repeat(range(30), 2), "seen": [1, 1, 1, 0, 0, 0] * 10})
+    model = bd.Occupancy(bd.Logistic("seen ~ 1"), bd.Logistic("seen ~ 1"))
+    fit = model.refit(visits, 0, chains=1, draws=10, tune=10, thin=1)
+    chance = bd.predict_draws(fit, visits[:1], component="detection").values
+    found = bd.log_likelihood(fit, component="detection")["log_likelihood"]["response"]
+    # A visit counts if another visit to its site had a detection.
+    np.testing.assert_allclose(found, stats.bernoulli(chance).logpmf([1, 1, 0] * 10), 1e-5)
