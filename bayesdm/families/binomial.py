@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from bayesdm.families.bernoulli import log_loss
-from bayesdm.families.family import Family, count_faults
+from bayesdm.families.counts import count_faults, log_factorial
+from bayesdm.families.family import Family
 from bayesdm.families.links import ProbabilityLink
 
 
@@ -43,9 +44,7 @@ class Binomial(Family):
     def log_density(
         self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
     ) -> np.ndarray:
-        from scipy.special import betaln
-
-        ways = -np.log1p(size) - betaln(y + 1, size - y + 1)
+        ways = log_factorial(size) - log_factorial(y) - log_factorial(size - y)
         success, failure = (self.link.log_chance(eta, outcome) for outcome in (True, False))
         return ways + y * success + (size - y) * failure
 

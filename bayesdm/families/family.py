@@ -163,12 +163,3 @@ class Family(ABC):
     def first_dispersion(self, y: np.ndarray) -> float | None:
         """Where a chain starts."""
         return 1.0 if self.dispersion else None
-
-
-def count_faults(y: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "is negative, and a count cannot be. Correct it, or set it to NaN": y < 0,
-        "is a fraction, not a count. For a rate, give the count and add offset(log(effort))": (
-            y % 1 != 0
-        ),
-    }

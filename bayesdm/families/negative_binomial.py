@@ -1,11 +1,20 @@
 """Counts that vary more than a Poisson's."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bayesdm.families.family import DispersionDensity, Family, count_faults
+from bayesdm.families.counts import at_counts, count_faults
+from bayesdm.families.family import DispersionDensity, Family
 from bayesdm.families.poisson import Poisson
+
+
+def _log_ways(alpha: Any, y: np.ndarray) -> np.ndarray:
+    """The log of the binomial coefficient in the density."""
+    from scipy.special import betaln
+
+    return -np.log(alpha + y) - betaln(alpha, y + 1)
 
 
 class NegativeBinomial(Family):
@@ -32,11 +41,11 @@ class NegativeBinomial(Family):
     def log_density(
         self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
     ) -> np.ndarray:
-        from scipy.special import betaln
-
+        log_ways = partial(_log_ways, dispersion)
+        ways = log_ways(y) if np.ndim(dispersion) else at_counts(log_ways, y)
         odds = eta - np.log(dispersion)
-        ways = -np.log(dispersion + y) - betaln(dispersion, y + 1)
-        return ways + y * odds - (dispersion + y) * np.logaddexp(0, odds)
+        log_one_plus_odds = np.maximum(odds, 0) + np.log1p(np.exp(-np.abs(odds)))
+        return ways + y * odds - (dispersion + y) * log_one_plus_odds
 
     def derivatives(
         self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
@@ -47,8 +56,6 @@ class NegativeBinomial(Family):
     def dispersion_density(
         self, eta: np.ndarray, y: np.ndarray, size: Any, weights: np.ndarray
     ) -> DispersionDensity:
-        from scipy.special import betaln
-
         # The costly function is needed only once for each distinct count.
         if y.max() < len(y):
             repeats = np.bincount(y.astype(np.intp), weights)
@@ -59,7 +66,7 @@ class NegativeBinomial(Family):
         mean, total = np.exp(eta), weights * y
 
         def log_density(alpha: float) -> float:
-            ways = -repeats @ (np.log(alpha + counts) + betaln(alpha, counts + 1))
+            ways = repeats @ _log_ways(alpha, counts)
             growth = np.log(1 + mean / alpha)
             return ways - total.sum() * np.log(alpha) - alpha * (weights @ growth) - total @ growth
 

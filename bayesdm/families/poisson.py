@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesdm.families.family import Family, count_faults
+from bayesdm.families.counts import count_faults, log_factorial
+from bayesdm.families.family import Family
 
 
 class Poisson(Family):
@@ -28,9 +29,7 @@ class Poisson(Family):
     def log_density(
         self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
     ) -> np.ndarray:
-        from scipy.special import gammaln
-
-        return y * eta - np.exp(eta) - gammaln(y + 1)
+        return y * eta - np.exp(eta) - log_factorial(y)
 
     def derivatives(
         self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None

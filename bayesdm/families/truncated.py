@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayesdm.families.family import DispersionDensity, Family, count_faults
+from bayesdm.families.counts import count_faults
+from bayesdm.families.family import DispersionDensity, Family
 from bayesdm.families.negative_binomial import NegativeBinomial
 from bayesdm.families.poisson import Poisson
 

@@ -68,6 +68,8 @@ def parse_formula(
 
     It also leaves out any column that a term such as `linear(x)` or `(1|x)` reads.
     """
+    if not isinstance(text, str):
+        raise TypeError(f"A formula is text, such as 'presence ~ bio1 + bio12'; got {text!r}.")
     response, presence, right = syntax_tree(text)
     reader = TreeReader(text, [ALL_COLUMNS])
     products = reader.products(right)

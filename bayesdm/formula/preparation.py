@@ -99,11 +99,12 @@ def prepare(
     """
     others = [name for name in (size, weights, *reserved) if name]
     parsed = resolve_formula(formula, table, others)
-    table = with_meaning(table, parsed.response)
     require_columns(table, [parsed.response, *others, *parsed.columns])
+    table = with_meaning(table, parsed.response)
     bare = without_nodata_codes(without_attrs(table), _measurements(parsed, size, weights))
     # A term that reads a column for itself knows a category by its type.
-    bare = bare.astype(dict.fromkeys(parsed.categorical - set(parsed.predictors), "category"))
+    for name in parsed.categorical - set(parsed.predictors):
+        bare[name] = bare[name].astype("category")
     terms = _terms(parsed, main)
     beside = {name for term in terms[1:] for name in (*term.predictors, *term.columns)}
     optional = [name for name in terms[0].predictors if gaps != "none" and name not in beside]
@@ -175,7 +176,7 @@ def require_table(table: pd.DataFrame) -> None:
 def resolve_formula(formula: str, table: pd.DataFrame, reserved: Sequence[str] = ()) -> Formula:
     """The formula, checked against the table's columns, with `.` written out."""
     require_table(table)
-    attrs = with_meaning(table).attrs
+    attrs = with_meaning(table, None).attrs
     skip = [*reserved, *attrs.get("coordinates", ()), *attrs.get("bookkeeping", ())]
     # A table of presences that was put together elsewhere has its coordinates under these names.
     if {"presence", "x", "y"} <= set(table.columns):

@@ -1,6 +1,7 @@
 """The syntax tree of a formula, from formulae's parser. No part of one is ever run as Python."""
 
 import re
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -19,13 +20,12 @@ def _outside_quotes(pattern: str, replacement: str, text: str) -> str:
     return re.sub(f"({_QUOTED})|{pattern}", lambda match: match[1] or replacement, text)
 
 
+@lru_cache
 def syntax_tree(text: str) -> tuple[str, str | None, Any]:
     """The response, the label that marks a presence, and the tree of the right-hand side."""
     from formulae.parser import ParseError, Parser
     from formulae.scanner import ScanError, Scanner
 
-    if not isinstance(text, str):
-        raise TypeError(f"A formula is text, such as 'presence ~ bio1 + bio12'; got {text!r}.")
     unquoted = re.sub(_QUOTED, "x", text)
     # formulae never returns from an unclosed backquote.
     if re.search("[`'\"]", unquoted):

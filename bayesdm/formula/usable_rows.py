@@ -40,6 +40,8 @@ def _incomplete(
 ) -> np.ndarray:
     used = list(dict.fromkeys([formula.response, *others, *formula.columns]))
     missing = table[used].isna()
+    if not missing.to_numpy().any():
+        return np.zeros(len(table), bool)
     if AREA_COLUMN in table and table[AREA_COLUMN].notna().any():
         missing.loc[table[AREA_COLUMN].isna().to_numpy(), _effort_only(formula)] = False
     dropped = missing.drop(columns=list(optional)).any(axis=1).to_numpy()

@@ -156,7 +156,7 @@ class AdditiveSpecification(FormulaSpecification):
         if responses.dtype.kind not in "iuf":
             return self
         family = self._family(self.parsed_formula, responses.to_frame(self.response))
-        return self if family.is_binary else self.replace(family=family.name)
+        return self if family.is_binary else self.in_family(family)
 
     def in_family(self, family: Family) -> Self:
         return self.replace(family=family.name)

@@ -83,3 +83,12 @@ def test_the_dispersion_is_drawn_from_its_posterior():
     copies = np.repeat(y, weights.astype(int))[:, None]
     density = stats.norm.pdf(copies, 0, grid).prod(axis=0) * stats.t.pdf(grid / y.std(ddof=1), 3)
     assert np.mean(draws) == pytest.approx(np.average(grid, weights=density), rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["poisson", "negative_binomial", "binomial"])
+@pytest.mark.parametrize("largest", [5, 5000])
+def test_counts_that_are_looked_up_have_scipys_density(name, largest):
+    rng, family = np.random.default_rng(0), family_named(name)
+    eta, y = rng.normal(size=50), rng.integers(0, largest, 50).astype(float)
+    expected = family.distribution(family.mean(eta), 2.5, y + 3).logpmf(y)
+    np.testing.assert_allclose(family.log_density(eta, y, 2.5, y + 3), expected, rtol=1e-6)

@@ -67,3 +67,8 @@ def test_categories_within_terms_survive_being_written_out():
 def test_groups_whose_names_would_merge_are_refused():
     with pytest.raises(ValueError, match="Rename a column"):
         parse_formula("y ~ a + (1|`plot id`) + (0 + a|plot_id)")
+
+
+def test_a_response_in_two_columns_is_named():
+    with pytest.raises(ValueError, match="Several columns are named 'seen'"):
+        bd.GLM("seen ~ a").prepare(TABLE[["seen", "a", "seen"]])

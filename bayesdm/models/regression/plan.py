@@ -79,13 +79,13 @@ def _coefficients(regression: Regression, unknowns: np.ndarray) -> xr.Dataset:
     dims, names = ("chain", "draw"), np.array(regression.terms.names, object)
     standardised = unknowns @ regression.to_standardised.T
     original = standardised @ regression.terms.to_original.T
-    coefficients = xr.Dataset({"intercept": (dims, original[..., 0])})
+    variables: dict[str, Any] = {"intercept": (dims, original[..., 0])}
+    coords = {}
     if len(names) > 1:
-        coefficients["beta"] = xr.DataArray(original[..., 1:], {"term": names[1:]}, (*dims, "term"))
-    coefficients["beta_standardised"] = xr.DataArray(
-        standardised, {"coefficient": names}, (*dims, "coefficient")
-    )
-    return coefficients
+        variables["beta"] = (*dims, "term"), original[..., 1:]
+        coords["term"] = names[1:]
+    variables["beta_standardised"] = (*dims, "coefficient"), standardised
+    return xr.Dataset(variables, coords | {"coefficient": names})
 
 
 def _described(regression: Regression) -> dict[str, str]:
