@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdm.forest.format import LEAF, LEFT, NUMERIC, Forest, make_forest
-from bayesdm.numeric.jit import inner, kernel, subroutine
+from bayesdm.numeric.jit import i64, inner, kernel, subroutine
 from bayesdm.numeric.random_numbers import below
 from bayesdm.samplers.greedy.binned_splits import (
     NARROW_SUMS,
@@ -251,4 +251,4 @@ def _part(
         right += np.uint64(not goes_left)
     for position in range(right):
         rows[left + np.uint64(position)] = spare[position]
-    return np.int64(left)
+    return i64(left)
