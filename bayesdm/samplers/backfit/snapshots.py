@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesdm.forest.format import LEAF, NUMERIC, UNDECIDED, Forest, make_forest
 from bayesdm.numeric.jit import kernel
@@ -79,7 +80,7 @@ def to_forest(snapshots: Sequence[Snapshot], coded: Coded) -> Forest:
     fallback[over_gaps] = missing_side[over_gaps]
     words = np.concatenate([s.right_levels for s in snapshots])
     if len(words):
-        words, which = np.unique(words, axis=0, return_inverse=True)
+        words, which = _distinct_rows(words)
         level_set[splits[coded.level_count[split_on] > 0]] = which
     levels = int(coded.level_count.max())
     return make_forest(
@@ -93,3 +94,11 @@ def to_forest(snapshots: Sequence[Snapshot], coded: Coded) -> Forest:
         value=np.concatenate([s.value for s in snapshots]),
         level_side=np.unpackbits(words.view(np.uint8), axis=1, count=levels, bitorder="little"),
     )
+
+
+def _distinct_rows(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with its inverse, but by hashing, which is several times as fast."""
+    which = pd.DataFrame(words).groupby(list(range(LEVEL_WORDS))).ngroup().to_numpy()
+    distinct = np.empty((which.max() + 1, LEVEL_WORDS), words.dtype)
+    distinct[which] = words
+    return distinct, which

@@ -175,7 +175,8 @@ class Sweeper:
         self._change_kernel(PLAIN if (form.weights == 1).all() else WEIGHTED, unit)
         self._set_masses(form.weights)
         state.multiplier[:] = state.mass
-        state.scalars[["latent", "precision"]] = PROBIT if is_probit else NO_LATENT, unit**2
+        self._scalars["latent"] = PROBIT if is_probit else NO_LATENT
+        self._scalars["precision"] = unit**2
         if is_probit:
             state.baseline[:rows], state.outcome[:rows] = form.baseline, form.signs
         else:
@@ -184,12 +185,12 @@ class Sweeper:
             state.target[:rows] = target
 
     def _load_poisson(self, form: PoissonForm) -> None:
-        state, rows = self._state, self._rows
+        state, scalars, rows = self._state, self._scalars, self._rows
         self._change_kernel(MULTIPLIED, float(form.direction))
         self._set_masses(form.counts)
         state.multiplier[:rows] = state.baseline[:rows] = form.baseline
         state.outcome[:rows] = form.outcome
-        state.scalars[["latent", "alpha", "precision"]] = form.latent, form.alpha, 1.0
+        scalars["latent"], scalars["alpha"], scalars["precision"] = form.latent, form.alpha, 1.0
 
     def _set_masses(self, masses: np.ndarray) -> None:
         state, scalars, masses = self._state, self._scalars, masses.astype(np.float32)
