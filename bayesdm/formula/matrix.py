@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,20 +36,24 @@ class Numeric(NamedTuple):
         return self.polynomial(values) if self.polynomial else values
 
 
+type Numerics = tuple[Numeric, ...]
+
+
+def _product(parts: Numerics, x: np.ndarray) -> np.ndarray:
+    return math.prod((part.values(x) for part in parts), start=np.ones(x.shape[1]))
+
+
 class Column(NamedTuple):
     """A product of numeric factors and of indicators of levels."""
 
     name: str
     term: Product
-    numeric: tuple[Numeric, ...]
+    numeric: Numerics
     indicators: tuple[tuple[int, int], ...]  # a predictor's position, and a level's
-
-    def numeric_part(self, x: np.ndarray) -> np.ndarray:
-        return math.prod((part.values(x) for part in self.numeric), start=np.ones(x.shape[1]))
 
     def values(self, x: np.ndarray) -> np.ndarray:
         indicators = (x[position] == level for position, level in self.indicators)
-        return math.prod(indicators, start=self.numeric_part(x))
+        return math.prod(indicators, start=_product(self.numeric, x))
 
 
 class Standardised(NamedTuple):
@@ -135,9 +140,11 @@ def standardise(
     polynomial is. A column with nothing left is dropped, unless it is named in `always`.
     """
     raw = model_matrix(columns, x)
-    matrix, weights = raw.copy(), np.eye(raw.shape[1])
+    matrix, weights = raw.copy(order="F"), np.eye(raw.shape[1])
     powers = [Counter[tuple[int, str | None]](), *map(_powers, columns)]
     kept, scaling = [0], {}
+    # A number's products with the levels of a category all have one scale.
+    scale_of = cache(partial(_scale, x))
     degrees = [power.total() for power in powers]
     for j in sorted(range(1, len(powers)), key=degrees.__getitem__):
         column = columns[j - 1]
@@ -145,7 +152,7 @@ def standardise(
         slopes, rest = _regress(raw[:, j], matrix[:, simpler])
         if not rest.any() and column.name not in always:
             continue
-        scale = _scale(column, [columns[i - 1] for i in simpler[1:]], x)
+        scale = scale_of(column.numeric, frozenset(columns[i - 1].numeric for i in simpler[1:]))
         matrix[:, j] = rest / scale
         weights[:, j] = (weights[:, j] - weights[:, simpler] @ slopes) / scale
         kept.append(j)
@@ -174,26 +181,27 @@ def _regress(values: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.nda
     return slopes, rest * (rest.std() > _NEGLIGIBLE * np.abs(values).max())
 
 
-def _scale(column: Column, simpler: Sequence[Column], x: np.ndarray) -> float:
+def _scale(x: np.ndarray, parts: Numerics, simpler: frozenset[Numerics]) -> float:
     """The spread of a column's numeric part. Indicators and two-valued predictors count by their
     step rather than their sd, or a rare one would get a vast prior."""
-    step, continuous = 1.0, []
-    for part in column.numeric:
-        distinct = np.unique(part.values(x))
-        if len(distinct) == 2:
-            step *= float(np.ptp(distinct))
-        else:
-            continuous.append(part)
+    steps = {part: _step(part.values(x)) for part in parts}
+    continuous = tuple(part for part in parts if not steps[part])
     sources = {part.position for part in continuous}
-    within = {tuple(p for p in other.numeric if p.position in sources) for other in simpler}
+    within = {tuple(part for part in other if part.position in sources) for other in simpler}
     basis = np.ones((x.shape[1], 1))
-    for factors in sorted((f for f in within if set(f) != set(continuous)), key=repr):
-        rest = _regress(column._replace(numeric=factors).numeric_part(x), basis)[1]
+    for factors in sorted((f for f in within if f and set(f) != set(continuous)), key=repr):
+        rest = _regress(_product(factors, x), basis)[1]
         basis = np.column_stack([basis, rest / (rest.std() or 1)])
-    rest = _regress(column._replace(numeric=tuple(continuous)).numeric_part(x), basis)[1]
-    return step * (float(rest.std()) or 1.0)
+    rest = _regress(_product(continuous, x), basis)[1]
+    return math.prod(filter(None, steps.values())) * (float(rest.std()) or 1.0)
 
 
 def spread(values: np.ndarray) -> float:
     """What standardising divides a plain column by: its sd, or its step if it has two values."""
-    return float(np.ptp(values) if len(np.unique(values)) <= 2 else values.std())
+    return _step(values) or float(values.std())
+
+
+def _step(values: np.ndarray) -> float:
+    """The gap between the values if there are just two, and otherwise 0."""
+    low, high = values.min(), values.max()
+    return float(high - low) if ((values == low) | (values == high)).all() else 0.0

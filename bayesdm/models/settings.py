@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from bayesdm.support.frozen import FrozenMapping
 
 
@@ -33,6 +35,10 @@ class Settings:
     def replace(self, **settings: Any) -> Self:
         """A copy with other settings."""
         return dataclasses.replace(self, **settings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, which JSON and TOML can hold; settings that are None are left out."""
+        return {"model": type(self).__name__} | _plain(field_values(self))
 
     def _check_text(self, *names: str) -> None:
         for name in names:
@@ -63,6 +69,22 @@ class Settings:
             bounds = [f"{word} {end:g}" for word, end in ends if math.isfinite(end)]
             number = "a whole number" if whole else "a number"
             raise ValueError(f"{name} must be {number} {' and '.join(bounds)}; got {value!r}.")
+
+
+def field_values(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.to_dict()
+    if dataclasses.is_dataclass(value):
+        value = field_values(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

@@ -16,7 +16,7 @@ from bayesdm.formula.parsing import Formula, parse_formula
 from bayesdm.formula.preparation import Training
 from bayesdm.models.levels import fit_levels
 from bayesdm.models.sampling import Sampling
-from bayesdm.models.settings import Settings, is_required
+from bayesdm.models.settings import Settings, field_values, is_required
 from bayesdm.models.subtables import subtables
 from bayesdm.support.labels import listing, require_names
 from bayesdm.support.nodata import is_nodata_code
@@ -79,17 +79,13 @@ class Specification(Settings, ABC):
     @property
     def response(self) -> str:
         """The column that it models; for a model made of others, that of the first."""
-        return next(_specifications_in(_fields(self))).response
+        return next(_specifications_in(field_values(self))).response
 
     @property
     def named_columns(self) -> dict[str, str]:
         """By setting, the columns that it reads beside any formula, such as its weights."""
         values = {name: getattr(self, name) for name in self.column_settings}
         return {name: value for name, value in values.items() if isinstance(value, str)}
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data, which JSON and TOML can hold; settings that are None are left out."""
-        return {"model": type(self).__name__} | _plain(_fields(self))
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Specification":
@@ -174,7 +170,7 @@ class Specification(Settings, ABC):
 
     def alike_for(self, responses: pd.Series) -> Self:
         """The model, with whatever it would choose from a response chosen once for all levels."""
-        settings = _fields(self).items()
+        settings = field_values(self).items()
         return self.replace(**{name: _alike_for(value, responses) for name, value in settings})
 
     def refit(
@@ -267,10 +263,6 @@ class FormulaSpecification(Specification):
         """One fit to the rows that `prepare` gave."""
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-
-
 def _specifications_in(settings: Mapping[str, Any]) -> Iterator[Specification]:
     for value in settings.values():
         if isinstance(value, Specification):
@@ -283,18 +275,6 @@ def _alike_for(value: Any, responses: pd.Series) -> Any:
     if isinstance(value, Mapping):
         return {key: _alike_for(item, responses) for key, item in value.items()}
     return value.alike_for(responses) if isinstance(value, Specification) else value
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Specification):
-        return value.to_dict()
-    if dataclasses.is_dataclass(value):
-        value = _fields(value)
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _with_specifications(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,10 +11,10 @@ import pandas as pd
 from scipy import sparse
 
 from bayesdm.families.priors import HalfStudentT
-from bayesdm.formula.columns import levels_of
+from bayesdm.formula.columns import encode_labels, levels_of
 from bayesdm.formula.factors import Factor, Product, columns_of, quoted
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.sources import Source, TableSource
+from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Effect, Term, numeric_values, posterior_name
 from bayesdm.numeric.blocks import Block
 from bayesdm.support.labels import Label, label_key, listing, warn_of_like_labels
@@ -33,8 +33,9 @@ def _digest(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
 
 
-def _key(labels: Iterable[Any]) -> str:
-    return "\0".join("" if label is None else label_key(label) for label in labels)
+def _new_id(key: tuple[str, ...]) -> int:
+    """Of a group that training lacked."""
+    return ABSENT_GROUP - 1 - _digest("\0".join(key))
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,11 @@ class Grouped(Term):
         warn_of_like_labels(own[-1], self.column)
         levels: tuple[Any, ...] = own[-1]
         if self.within:
-            source = TableSource(table)
-            each = [Grouped(*pair)._encode(source) for pair in zip(self.columns, own, strict=True)]
+            columns = zip(self.columns, own, strict=True)
+            each = [encode_labels(table[name], labels).astype(int) for name, labels in columns]
             levels = tuple(
                 tuple(labels[i] for labels, i in zip(own, positions, strict=True))
-                for positions in np.unique(np.column_stack(each), axis=0)
+                for positions in np.unique(np.column_stack(each), axis=0).tolist()
             )
         return replace(self, levels=levels, pivot=self._pivot(design, x))
 
@@ -137,25 +138,22 @@ class Grouped(Term):
         return float(values.mean()) if has_intercept and is_far else 0.0
 
     def encode(self, source: Source) -> dict[str, np.ndarray]:
-        return {self.dim: self._encode(source)}
-
-    def _encode(self, source: Source) -> np.ndarray:
         known = self.levels if self.within else [(level,) for level in self.levels]
-        codes, found = np.zeros(len(source), np.int64), [()]
+        # Each row's position among the combinations of labels that have been found so far.
+        codes = np.zeros(len(source), np.int64)
+        found: list[tuple[str, ...]] = [()]
         for position, name in enumerate(self.columns):
             own = np.full(len(source), -1)
             labels: list[Any] = []
             if name in source:
                 own, labels = source.labels(name, [*dict.fromkeys(k[position] for k in known)])
-            labels = [None, *labels]
-            codes, pairs = pd.factorize(codes * len(labels) + own + 1)
-            found = [(*found[pair // len(labels)], labels[pair % len(labels)]) for pair in pairs]
-        ids = {_key(level): position for position, level in enumerate(known)}
-        ids[_key([None] * len(self.columns))] = ABSENT_GROUP
-        distinct = [
-            ids[key] if key in ids else ABSENT_GROUP - 1 - _digest(key) for key in map(_key, found)
-        ]
-        return np.array(distinct, np.int64)[codes]
+            keys = ["", *map(label_key, labels)]
+            codes, pairs = pd.factorize(codes * len(keys) + own + 1)
+            found = [(*found[pair // len(keys)], keys[pair % len(keys)]) for pair in pairs.tolist()]
+        ids = {tuple(map(label_key, level)): position for position, level in enumerate(known)}
+        ids[("",) * len(self.columns)] = ABSENT_GROUP
+        distinct = [ids[key] if key in ids else _new_id(key) for key in found]
+        return {self.dim: np.array(distinct, np.int64)[codes]}
 
     def ids(self, rows: Rows) -> np.ndarray:
         """A known group's position, or a negative number that depends on the label alone."""
