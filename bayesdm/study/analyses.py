@@ -15,8 +15,9 @@ from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 
 MOST_CURVES = 12
-# The mean of so many rows is off by 2% of their sd, alike along the whole of a curve.
-MOST_ROWS_AVERAGED = 2500
+# Spread evenly over the predictions, so many rows leave less error in a curve than its draws do.
+MOST_ROWS_AVERAGED = 1000
+_MOST_ROWS_RANKED, _DRAWS_FOR_RANKING = 20_000, 20
 # A curve counts as at its highest within this share of its span from the top, and also while
 # it is within the top's own interval.
 _NEAR_THE_TOP = 0.15
@@ -93,7 +94,7 @@ def curves(
     component: str | None = None,
 ) -> None:
     average = out.noted(bd.partial_dependence, component=component, **options.some("ci_prob"))
-    result = average(idata, predictors, table=rows_to_average(out, idata, component))
+    result = average(idata, predictors, table=rows_to_average(out, idata, options, component))
     tables, highest = [], {}
     for name, curve in zip(predictors, result.children.values(), strict=True):
         [grid] = set(curve["mean"].dims) - {"class"}
@@ -110,14 +111,19 @@ def curves(
 
 
 def rows_to_average(
-    out: Output, idata: xr.DataTree, component: str | None = None
+    out: Output, idata: xr.DataTree, options: RunOptions, component: str | None = None
 ) -> pd.DataFrame | None:
-    """A sample of a large training table, or None for all of it."""
-    table = Fit(idata).with_options(component=component).table
-    if len(table) <= MOST_ROWS_AVERAGED:
+    """Of a large training table, a row from each slice of its predictions; or None for all."""
+    view = Fit(idata).with_options(component=component)
+    if len(view.table) <= MOST_ROWS_AVERAGED:
         return None
     out.note(rows_averaged=MOST_ROWS_AVERAGED)
-    return table.sample(MOST_ROWS_AVERAGED, random_state=0)
+    table = view.table.sample(min(len(view.table), _MOST_ROWS_RANKED), random_state=0)
+    few_draws = view.thinned(_DRAWS_FOR_RANKING).idata
+    means = bd.predict(few_draws, table, **options.some("random_seed"))["mean"].to_numpy()
+    ranked = np.argsort(means.reshape(len(table), -1)[:, 0], kind="stable")
+    middles = (np.arange(MOST_ROWS_AVERAGED) + 0.5) * len(table) / MOST_ROWS_AVERAGED
+    return table.iloc[ranked[middles.astype(int)]]
 
 
 def _where_highest(curve: xr.Dataset, grid: xr.DataArray) -> dict[str, Any]:

@@ -169,7 +169,7 @@ def spatial_partial(
     out: Output, idata: xr.DataTree, layers: xr.Dataset, predictor: str, options: RunOptions
 ) -> None:
     shared = options.some("ci_prob", "random_seed")
-    shared["table"] = rows_to_average(out, idata)
+    shared["table"] = rows_to_average(out, idata, options)
     analysis = out.noted(partial(bd.spatial_partial, idata), predictor=predictor, **shared)
     _, shown = mapped(out, analysis, layers)
     if "class" in shown.dims:

@@ -13,6 +13,8 @@ from PIL import Image
 DOTS_PER_INCH = 150
 _PAGE_PIXELS_PER_INCH = 88
 _MARGIN_DOTS = 5
+# With a fixed place for titles, Matplotlib does not measure each panel again to find one.
+_SETTINGS: dict[Any, Any] = {"figure.dpi": DOTS_PER_INCH, "axes.titley": 1.0}
 
 
 class Picture(NamedTuple):
@@ -21,17 +23,17 @@ class Picture(NamedTuple):
     panels: list[dict[str, Any]]
 
 
+@matplotlib.rc_context(_SETTINGS)
 def picture_of(draw: Callable[[], Any]) -> Picture:
     """`draw` makes a figure, and returns its Axes."""
     matplotlib.use("Agg")
     try:
         axes = list(np.ravel(draw()))
         figure = axes[0].figure
-        figure.set_dpi(DOTS_PER_INCH)
         figure.canvas.draw()
         image = Image.fromarray(np.asarray(figure.canvas.buffer_rgba())).convert("RGB")
         png = io.BytesIO()
-        image.save(png, "png", dpi=(DOTS_PER_INCH, DOTS_PER_INCH), compress_level=3)
+        image.save(png, "png", dpi=(DOTS_PER_INCH, DOTS_PER_INCH), compress_level=1)
         return Picture(png.getvalue(), [_embeddable(part) for part in _cut_apart(image, axes)])
     finally:
         plt.close("all")

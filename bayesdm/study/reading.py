@@ -1,5 +1,6 @@
 """Reading a study file, and checking all that can be checked without its data."""
 
+import re
 import tomllib
 import typing
 from collections import defaultdict
@@ -45,10 +46,8 @@ def parse_study(text: str, mistakes: Mistakes) -> schema.Study:
     try:
         data = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(
-            f"{mistakes.file_name} is not valid TOML: {error}. Put text in straight quotes, and "
-            "write paths with / rather than \\."
-        ) from None
+        remedy = _toml_remedy(text, str(error))
+        raise ValueError(f"{mistakes.file_name} is not valid TOML: {error}. {remedy}") from None
     try:
         study = schema.Study.model_validate(data)
     except ValidationError as error:
@@ -56,6 +55,16 @@ def parse_study(text: str, mistakes: Mistakes) -> schema.Study:
         study = schema.Study.model_validate(_sound_part(data, mistakes))
     _check_tables(data, study, mistakes)
     return study
+
+
+def _toml_remedy(text: str, error: str) -> str:
+    place = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if "\N{NO-BREAK SPACE}" in line:
+        return "That line has a no-break space, as copied text often does. Type its spaces again."
+    if line.startswith("```"):
+        return "Remove the lines of ``` that were copied with it."
+    return "Put text in straight quotes, and write paths with / rather than \\."
 
 
 def _explain(error: ValidationError, data: dict[str, Any], mistakes: Mistakes) -> None:
@@ -75,7 +84,10 @@ def _explain(error: ValidationError, data: dict[str, Any], mistakes: Mistakes) -
                 _TYPES.get(fault["type"]) or fault["msg"].removeprefix("Input should be ")
                 for fault in faults
             )
-            mistakes.add(key, f"Must be {' or '.join(forms)}, not {faults[0]['input']!r}.")
+            given = faults[0]["input"]
+            is_quoted = isinstance(given, str) and re.fullmatch(r"[\d.]+|true|false", given)
+            remedy = " Leave out the quotes." if is_quoted else ""
+            mistakes.add(key, f"Must be {' or '.join(forms)}, not {given!r}.{remedy}")
 
 
 def _written_part(location: Key, data: Any) -> Key:

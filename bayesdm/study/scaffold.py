@@ -16,7 +16,7 @@ from bayesdm.records.occurrences import describe_counts
 from bayesdm.records.taxa import species_names
 from bayesdm.study import schema
 from bayesdm.study.records import likely_species_column, occurrences
-from bayesdm.study.sources import LAYERS, TABLES, VIRTUAL_YEARS, Sources
+from bayesdm.study.sources import VIRTUAL_YEARS, Sources
 from bayesdm.support.files import atomic_path
 from bayesdm.support.labels import layer_levels
 
@@ -82,12 +82,13 @@ def write_example(out: Path, overwrite: bool) -> str:
     folder = out.parent / _EXAMPLE_FOLDER
     for path in (out, folder):
         _refuse_existing(path, overwrite)
-    layers, future = LAYERS["virtual_landscape"]().drop_vars("region"), LAYERS["virtual_future"]()
+    layers = bd.datasets.virtual_landscape().drop_vars("region")
+    future = bd.datasets.virtual_landscape(years=VIRTUAL_YEARS)
     for name in layers:
         bd.write_raster(layers[[name]], folder / "layers" / f"{name}.tif")
     for year in VIRTUAL_YEARS:
         bd.write_raster(future[_CHANGING].sel(time=year), folder / "future" / f"{year}.tif")
-    records = TABLES["virtual_occurrences"]().set_axis(["longitude", "latitude"], axis=1)
+    records = bd.datasets.virtual_occurrences(layers).set_axis(["longitude", "latitude"], axis=1)
     with atomic_path(folder / "occurrences.csv") as scratch:
         records.round(4).to_csv(scratch, index=False)
     projection = {

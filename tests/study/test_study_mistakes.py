@@ -188,3 +188,16 @@ def test_the_manuals_examples_are_valid():
         ["together", "bart", "maxent"],
         [],
     ]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("random_seed =\N{NO-BREAK SPACE}1", "no-break space"),
+        ("```toml", "Remove the lines of ```"),
+        ('random_seed = "1"', "Leave out the quotes"),
+    ],
+)
+def test_copied_text_gets_a_message_that_names_its_fault(project, line, words):
+    project.write(line, project.DATA, project.FOREST)
+    assert words in project.run().stderr
