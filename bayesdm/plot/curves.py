@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bayesdm.plot import layout, style
+from bayesdm.plot.names import sentence
 
 MOST_PANELS = 36
 MOST_NAMED = 60  # levels that a figure grows for; the names of more are shrunk
@@ -115,7 +116,7 @@ def _quantity(part: xr.Dataset) -> str:
     name = part.attrs["long_name"]
     # The response's own name keeps its case.
     is_own_wording = name.startswith(("probability of", "expected", "relative", "change in"))
-    name = style.capitalised(name) if is_own_wording else name
+    name = sentence(name) if is_own_wording else name
     return layout.wrapped(name, layout.SIDE_LETTERS)
 
 

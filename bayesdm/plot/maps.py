@@ -18,7 +18,7 @@ from bayesdm.geo.grid import Grid
 from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.plot import style
 from bayesdm.plot.layout import BAR_LETTERS, MOST_PANELS, wrapped
-from bayesdm.plot.names import mean_name
+from bayesdm.plot.names import mean_name, sentence
 from bayesdm.records.occurrences import read_occurrences
 from bayesdm.support.labels import layer_levels, listing
 
@@ -158,7 +158,7 @@ def mean_and_width(summary: xr.Dataset, with_width: bool) -> list[tuple[xr.DataA
     """A summary's mean and the width of its interval, each with its options for `draw_map`."""
     summary = summary[["mean", "lower", "upper"]].compute()  # together, so each block runs once
     mean, width = summary["mean"], summary["upper"] - summary["lower"]
-    name = style.capitalised(mean_name(summary.attrs.get("long_name", "")).strip())
+    name = sentence(mean_name(summary.attrs.get("long_name", "")).strip())
     options: dict[str, Any] = {
         "label": wrapped(style.name_with_units(name, mean.attrs), BAR_LETTERS)
     }

@@ -23,6 +23,11 @@ SCORE_NAMES = {
 }
 
 
+def sentence(text: str) -> str:
+    """With a first capital. Unlike `str.capitalize`, it leaves the other letters as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def labels_of(predictors: Iterable[Predictor]) -> dict[str, str]:
     """The long name of each predictor, or else its name."""
     return {predictor.name: predictor.long_name or predictor.name for predictor in predictors}

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from bayesdm.plot import layout, style
+from bayesdm.plot.names import sentence
 
 if TYPE_CHECKING:
     from bayesdm.interpret.selection import Selection
@@ -138,7 +139,7 @@ def _named_rows(names: Any, given: Axes | None, title: str = "") -> Axes:
 
 def _ranked_axes(ranked: xr.Dataset, ax: Axes | None) -> Axes:
     ax, name = _named_rows(ranked["label"].to_numpy(), ax), ranked.attrs["long_name"]
-    ax.set_xlabel(style.capitalised(name))
+    ax.set_xlabel(sentence(name))
     ax.locator_params(axis="x", nbins=5)
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)

@@ -60,11 +60,6 @@ def plain_text(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves the other letters as they are."""
-    return text[:1].upper() + text[1:]
-
-
 def name_with_units(name: Any, attrs: Mapping[Any, Any] | None = None) -> str:
     """A variable's long name, or else its name, with its units."""
     attrs = attrs or {}

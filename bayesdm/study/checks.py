@@ -13,7 +13,7 @@ from bayesdm.study.mistakes import Key, Mistakes
 from bayesdm.study.models import Part, parts_of
 from bayesdm.study.plan import Plan
 from bayesdm.study.sources import legends
-from bayesdm.study.transfer import numeric_layers, range_of, sample_of, unit_mismatches
+from bayesdm.study.units import numeric_layers, range_of, sample_of, unit_mismatches
 from bayesdm.support.labels import listing
 
 # The settings of a model that name a column.

@@ -39,7 +39,7 @@ def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
     """What was fitted and how, for a model and for each that it is made of."""
     design, posterior = view.whole_design, view.posterior
     members = {key[-1]: member for key, member in members_of(model).items()}
-    facts = {
+    facts: dict[str, Any] = {
         "title": model.title,
         "citation": model.citation,
         "is_one_tree": model.is_one_tree,

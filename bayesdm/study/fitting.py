@@ -44,7 +44,7 @@ def fit(
     sampling: dict[str, Any],
     reading: dict[str, Any],
     options: RunOptions,
-) -> None:
+) -> xr.DataTree:
     idata = model.fit(table, **sampling, **options.some("random_seed"))
     # `bayesdm predict` reads new layers as the study read its own.
     idata.attrs |= {name: json.dumps(value) for name, value in reading.items()}
@@ -58,6 +58,7 @@ def fit(
         )
     out.note(**facts, incomplete=len(table) - len(model.prepare(table).y))
     out.note(has_parameters=bool(_parameter_draws(view)) or _divides_variance(view))
+    return idata
 
 
 def score(out: Output, idata: xr.DataTree, options: RunOptions) -> None:

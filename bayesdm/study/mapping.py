@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 from bayesdm.study.periods import last_label, last_period, spread_positions
 from bayesdm.study.projecting import groups_note, share_beyond_by_step, write_prediction
-from bayesdm.study.transfer import sample_of
+from bayesdm.study.units import sample_of
 from bayesdm.support.warning import warn
 
 type Analysis = Callable[[xr.Dataset], xr.Dataset]
@@ -88,13 +88,15 @@ def colour_scale(
             out.note(**{name: np.nanquantile(values, [0, 0.998]).tolist()})
 
 
-def shared_limits(scales: Iterable[dict[str, list[float]]]) -> Limits:
+def shared_limits(scales: list[Limits]) -> Limits:
     """Round ends that hold all these `colour_scale`s, and so seldom change with one of them."""
-    limits, scales = {}, list(scales)
+    limits: Limits = {}
     for name in ("mean", "width"):
         ends = [end for scale in scales for end in scale.get(name, ())]
         low, high = 0 if name == "width" else min(ends, default=0), max(ends, default=0)
-        if high > low:
+        if name == "mean" and low >= 0 and 0.5 < high <= 1:  # as `plot.map` draws a probability
+            limits[name] = [0, 1]
+        elif high > low:
             step = 10 ** math.floor(math.log10(high - low)) / 2
             limits[name] = [step * math.floor(low / step), step * math.ceil(high / step)]
     return limits

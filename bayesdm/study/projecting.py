@@ -23,7 +23,7 @@ from bayesdm.posterior.levels import first_fit, map_levels
 from bayesdm.posterior.new_data import NewData
 from bayesdm.study.periods import period_labels
 from bayesdm.study.sources import with_fixed, with_legends, with_year
-from bayesdm.study.transfer import Range, sample_of, unit_mismatches
+from bayesdm.study.units import Range, sample_of, unit_mismatches
 from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn
 

@@ -25,7 +25,7 @@ from bayesdm.study.training import surveyed_sites, training_table
 
 @dataclass(frozen=True)
 class _Fitted:
-    """A fit on disk, which is only read if a step has to be done."""
+    """A saved fit. One from an earlier run is only read if a step has to be done."""
 
     steps: Steps
     name: str
@@ -110,16 +110,19 @@ class SpeciesStudy:
         reading: dict[str, Any] = {}
         if self.plan.layers is not None and (section := self.plan.study.layers):
             reading = {"legends": legends(self.plan.layers), "nodata": section.nodata}
+        fresh: list[xr.DataTree] = []  # empty if an earlier run made the fit
         record = self.steps.run(
             (name, "fit"),
             f"{folder}/fit",
             [digest, model.to_dict(), sampling, reading],
-            lambda out: fitting.fit(out, model, table, sampling, reading, self.options),
+            lambda out: fresh.append(
+                fitting.fit(out, model, table, sampling, reading, self.options)
+            ),
         )
         if record is None:
             return None
         [file] = record.files
-        load = cache(partial(bd.load, self.steps.folder.root / file))
+        load = cache(fresh.pop if fresh else partial(bd.load, self.steps.folder.root / file))
         return _Fitted(self.steps, name, folder, model, record, load)
 
     @property
@@ -154,7 +157,7 @@ class SpeciesStudy:
             ):
                 scales[name] = record.facts
         return {
-            name: mapping.shared_limits(scales[other] for other in scales if kinds[other] == kind)
+            name: mapping.shared_limits([scales[one] for one in scales if kinds[one] == kind])
             for name, kind in kinds.items()
         }
 

@@ -193,3 +193,16 @@ def test_mistakes_within_a_model_of_models_name_their_keys(project):
     }
     assert found.keys() == expected.keys()
     assert [key for key, words in expected.items() if words not in found[key]] == []
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_curve_of_a_large_table_is_that_of_all_its_rows(project):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=3000), "b": rng.normal(size=3000)})
+    table["y"] = table["a"] + 10 * table["b"] + rng.normal(size=3000)
+    model = f'[models.m]\nmodel = "Linear"\nformula = "y ~ a + b"\n{BRIEF}'
+    only_curves = project.MAP_ONLY.replace("curves = false", "")
+    run(project, table, '[table]\nsource = "table.csv"', model, only_curves)
+    curve = pd.read_csv(project.out / "m/curves.csv").query("predictor == 'a'")
+    # A random thousand rows would be off by about 0.25.
+    np.testing.assert_allclose(curve["mean"], curve["value"] + 10 * table["b"].mean(), atol=0.12)

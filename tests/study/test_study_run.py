@@ -398,7 +398,7 @@ def test_a_change_of_range_is_measured_for_every_step(project):
     assert km2["mild", "lost"] == km2["mild", "gained"] == 0 < km2["hot", "lost"]
     assert list(km2["hot"]) == list(areas["mean_km2"])
     assert band_sum(project.out / "forest/projections/future/range-change-mild.tif", "lost") == 0
-    assert "The net change is +0% for mild" in project.opening
+    assert "At other steps it is +0% for mild" in project.opening
     assert project.prose.count("The change of range was not measured") == 1
 
 

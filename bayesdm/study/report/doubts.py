@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from bayesdm.plot.names import SCORE_NAMES
+from bayesdm.plot.names import SCORE_NAMES, sentence
 from bayesdm.study.report.findings import beyond_the_range, worst_step
 from bayesdm.study.report.results import Facts, Results, Statement
-from bayesdm.study.report.wording import number, quote, sentence, series, some
+from bayesdm.study.report.wording import number, quote, series, some
 
 POOR_AUC = 0.7
 HIGH_VIF = 10  # Dormann et al. 2013

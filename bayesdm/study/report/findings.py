@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bayesdm.plot.names import sentence
 from bayesdm.study.periods import spread_positions
 from bayesdm.study.report.results import Facts, Results, Statement
 from bayesdm.study.report.wording import (
@@ -9,7 +10,6 @@ from bayesdm.study.report.wording import (
     percent,
     quote,
     rounded,
-    sentence,
     series,
     whole_percent,
 )
@@ -192,7 +192,7 @@ def _earlier_changes(results: Results, projection: str) -> str:
         for when, areas in shown
         if (before := areas["before"]["mean_km2"])
     ]
-    return f"The net change is {series(changes)}." if changes else ""
+    return f"At other steps it is {series(changes)}." if changes else ""
 
 
 def beyond_the_range(results: Results, projection: str | None = None) -> str:

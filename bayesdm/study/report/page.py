@@ -15,7 +15,7 @@ import xarray as xr
 
 from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.grid import Grid
-from bayesdm.plot.names import mean_name
+from bayesdm.plot.names import mean_name, sentence
 from bayesdm.study.failures import told_once
 from bayesdm.study.folder import LOG, REPORT, SPECIES_TABLE, Folder
 from bayesdm.study.outputs import as_csv, write_summary
@@ -63,7 +63,7 @@ def write_report(
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader(__package__)
     environment = jinja2.Environment(loader=loader, autoescape=True)
-    environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction))
+    environment.filters |= dict(inspect.getmembers(wording, inspect.isfunction), sentence=sentence)
     environment.globals |= {
         "LOWER_IS_BETTER": LOWER_IS_BETTER,
         "PROVENANCE": PROVENANCE,

@@ -57,10 +57,6 @@ def series(items: Any) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def quote(name: str) -> str:
     return f"“{name}”"
 
