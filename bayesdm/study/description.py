@@ -38,7 +38,7 @@ def fit_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
 def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
     """What was fitted and how, for a model and for each that it is made of."""
     design, posterior = view.whole_design, view.posterior
-    members = {key[-1]: member for key, member in members_of(model).items()}
+    members = {str(key[-1]): member for key, member in members_of(model).items()}
     facts: dict[str, Any] = {
         "title": model.title,
         "citation": model.citation,
@@ -74,7 +74,7 @@ def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
     return facts
 
 
-def _settings(model: bd.Specification, view: Fit, members: list[Any]) -> dict[str, Any]:
+def _settings(model: bd.Specification, view: Fit, members: list[str]) -> dict[str, Any]:
     """Those that are not stated in other words, and that had a part in the fit."""
     skipped = ["model", "formula", "members", *members]
     if "sigma" not in view.posterior:

@@ -93,7 +93,9 @@ def shared_limits(scales: list[Limits]) -> Limits:
     limits: Limits = {}
     for name in ("mean", "width"):
         ends = [end for scale in scales for end in scale.get(name, ())]
-        low, high = 0 if name == "width" else min(ends, default=0), max(ends, default=0)
+        low, high = min(ends, default=0), max(ends, default=0)
+        if name == "width":
+            low = 0
         if name == "mean" and low >= 0 and 0.5 < high <= 1:  # as `plot.map` draws a probability
             limits[name] = [0, 1]
         elif high > low:
