@@ -75,7 +75,7 @@ def calibration(repeats=100, sites=60):
             "intercept": rng.normal(),
             "field_sd": rng.exponential(prior.highest_sd / tail),
             "field_range": 1
-            / (1 / prior.longest_range + rng.exponential() / tail / prior.lowest_range),
+            / (1 / prior.longest_range + rng.exponential() / tail / prior.lowest_ranges[0]),
             "field_smoothness": rng.lognormal(0, 0.5),
         }
         shape = Shape(truth["field_range"], truth["field_smoothness"])

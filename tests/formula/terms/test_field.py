@@ -184,3 +184,13 @@ def test_named_columns_do_not_take_the_crs_of_a_longitude_beside_them():
     in_km = field_of(table, "z ~ field(x, y)")
     assert in_km.places.crs is None
     assert field_of(table, "z ~ field(lat, lon)").extent == pytest.approx(in_km.extent, rel=0.05)
+
+
+@pytest.mark.parametrize(("spread", "least", "most"), [(0.5, 0.35, 0.55), (200, 0.8, 1)])
+def test_the_prior_allows_a_range_that_spans_tight_clusters(spread, least, most):
+    rng = np.random.default_rng(0)
+    sites = rng.uniform(0, 500, (10, 2)).repeat(15, axis=0) + rng.normal(0, spread, (150, 2))
+    table = pd.DataFrame(sites, columns=["x", "y"]).assign(z=rng.normal(size=150))
+    block, ranges = MODEL.plan(MODEL.prepare(table)).blocks[-1], np.geomspace(0.01, 3000, 400)
+    chance = special.softmax([block.log_prior((1, r, 1)) + np.log(r) for r in ranges])
+    assert least < chance[ranges > 30].sum() <= most + 1e-9

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,7 +68,8 @@ class FieldBlock(Block):
 
     knots: np.ndarray
     first_shape: Shape
-    lowest_range: float
+    # The prior of the range is an equal mixture, with a part for each.
+    lowest_ranges: tuple[float, ...]
     highest_sd: float
     units: str
     # By point of the grid. Chains that race only do the same work twice.
@@ -89,12 +90,12 @@ class FieldBlock(Block):
 
     @property
     def priors(self) -> dict[str, str]:
-        shortest = f"{self.lowest_range:.3g} {self.units}".strip()
+        limits = (f"{lowest:.3g} {self.units}".strip() for lowest in self.lowest_ranges)
+        tails = " or, as likely, ".join(f"P(range < {limit}) = {TAIL}" for limit in limits)
         return {
             self.name: f"Matérn, on {self.size:,} knots",
             "field_sd": f"penalised complexity, P(sd > {self.highest_sd:.3g}) = {TAIL}",
-            "field_range": f"penalised complexity, P(range < {shortest}) = {TAIL}, "
-            f"cut off at {self.longest_range:,.4g}",
+            "field_range": f"penalised complexity, {tails}, cut off at {self.longest_range:,.4g}",
             "field_smoothness": f"LogNormal(mu=0, sigma={LOG_SMOOTHNESS_SD})",
         }
 
@@ -102,10 +103,11 @@ class FieldBlock(Block):
         sd, field_range, smoothness = hyperparameters
         if field_range > self.longest_range:
             return -math.inf
-        penalty = sd / self.highest_sd + self.lowest_range / field_range
+        parts = (math.log(low) + math.log(TAIL) * low / field_range for low in self.lowest_ranges)
+        of_range = reduce(np.logaddexp, parts) - 2 * math.log(field_range)
         log_smoothness = math.log(smoothness)
         shape = -((log_smoothness / LOG_SMOOTHNESS_SD) ** 2) / 2 - log_smoothness
-        return math.log(TAIL) * penalty - 2 * math.log(field_range) + shape
+        return math.log(TAIL) * sd / self.highest_sd + of_range + shape
 
     def to_free(self, hyperparameters: np.ndarray) -> np.ndarray:
         """The data fix how much the field changes over a short way, and leave a curved ridge.

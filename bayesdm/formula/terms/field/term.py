@@ -31,6 +31,10 @@ LOWEST_RANGE, HIGHEST_SD = 1 / 25, 3.0
 TOLERABLE_LOSS = 0.15
 # The extent is judged by the gap that this many knots leave, so a few stray sites cannot set it.
 _KNOTS_FOR_EXTENT = 16
+# A square's side, over the median distance from its middle.
+_EXTENT_PER_RADIUS = 2.5
+# Sites are clustered if they spread this many times farther than the gaps show.
+_CLUSTERED = 4
 # A coarse pilot overstates a short range, so it is trusted only so far.
 _MOST_GROWTH = 4
 
@@ -128,11 +132,18 @@ class Field(Term):
             knots=self.knot_points,
             sd=self.typical_sd or scale / 2,
             first_shape=self.shape,
-            lowest_range=LOWEST_RANGE * self.extent,
+            lowest_ranges=tuple(LOWEST_RANGE * extent for extent in self._extents(training.rows)),
             highest_sd=HIGHEST_SD * scale,
             units="km" if self.places.crs else "",
         )
         return [block]
+
+    def _extents(self, rows: Rows) -> tuple[float, ...]:
+        """With a few tight clusters, `extent` is that of one. The other is that of all."""
+        points = rows.inputs[self.label]
+        radius = np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1))
+        whole = _EXTENT_PER_RADIUS * float(radius)
+        return (self.extent, whole) if whole > _CLUSTERED * self.extent else (self.extent,)
 
     @property
     def needs_pilot(self) -> bool:
