@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayesdm.numeric.logistic import logistic
 from bayesdm.numeric.special import normal_cdf
 from bayesdm.numeric.tabulated import Tabulated
 
@@ -104,11 +105,7 @@ class Logit(ProbabilityLink):
         return np.log(mean) - np.log1p(-mean)
 
     def inverse(self, eta: np.ndarray) -> np.ndarray:
-        values = np.asarray(-eta)
-        with np.errstate(over="ignore"):
-            np.exp(values, out=values)
-        values += 1
-        return np.reciprocal(values, out=values)
+        return logistic(eta)
 
     def log_chance(self, eta: np.ndarray, success: Any) -> np.ndarray:
         return _log_logistic(_sign(success) * eta)
@@ -183,7 +180,7 @@ class LogIntensity(Link):
         return Logit()(mean) + math.log(self.average)
 
     def inverse(self, eta: np.ndarray) -> np.ndarray:
-        return Logit().inverse(eta - math.log(self.average))
+        return logistic(eta, math.log(self.average))
 
 
 LINKS: dict[str, Link] = {

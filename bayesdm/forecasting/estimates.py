@@ -155,10 +155,7 @@ def presence_sign(learner: Learner) -> int:
     """-1 where the class that scikit-learn models, the last in order, is the absence."""
     if not learner.is_classifier:
         return 1
-    classes = (
-        prepare(
-            f"{learner.response} ~ 1", learner.table, family_named("bernoulli"), LinearTerm
-        ).design.classes
-        or ()
-    )
+    formula, family = f"{learner.response} ~ 1", family_named("bernoulli")
+    training = prepare(formula, learner.table, family, LinearTerm)
+    classes = training.design.classes or ()
     return 1 if label_key(learner.final.classes_[1]) == label_key(classes[1]) else -1

@@ -247,9 +247,8 @@ def _horizons(
             attrs["units"] = "years"
         elif are_dates and name != "cause":
             seconds = (array * _YEAR.astype(float)).round()
-            array = (times[0] + seconds.fillna(0).astype("int64") * np.timedelta64(1, "s")).where(
-                seconds.notnull()
-            )
+            dates = times[0] + seconds.fillna(0).astype("int64") * np.timedelta64(1, "s")
+            array = dates.where(seconds.notnull())
         result[name] = array.drop_attrs(deep=False).assign_attrs(attrs)
     result["origin"] = origin.drop_attrs(deep=False)
     return xr.Dataset(result | {"ratio": ratio.assign_attrs(long_name="Interval width / range")})

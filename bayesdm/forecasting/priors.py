@@ -166,9 +166,8 @@ def split_for_priors(
     keys = pd.Series(as_times(table[time], time) if time else random)
     strata = pd.factorize(table[stratify])[0] if stratify else np.zeros(len(table))
     groups = keys.groupby(strata)
-    is_first = (
-        groups.rank(method="min") <= (fraction * groups.transform("size")).round()
-    ).to_numpy()
+    wanted = (fraction * groups.transform("size")).round()
+    is_first = (groups.rank(method="min") <= wanted).to_numpy()
     if is_first.all() or not is_first.any():
         raise ValueError(
             f"A fraction of {fraction!r} leaves one part empty. Choose one nearer 0.5."

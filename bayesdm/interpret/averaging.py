@@ -164,10 +164,8 @@ class Averager:
         forest, stairs = self.forest, make_staircase(self.forest, position, grid)
         totals = self.total(lambda block: self._step_totals(forest, stairs, block), TILE_ROWS)
         means = totals / len(self.rows)
-        if (
-            self.predictor.design.family.response_kind != "numeric"
-            and self.predictor.link.is_identity
-        ):
+        family = self.predictor.design.family
+        if family.response_kind != "numeric" and family.link.is_identity:
             means = means.clip(0, 1)  # rises and falls that cancel can leave a rounding error
 
         def at(points: np.ndarray) -> np.ndarray:

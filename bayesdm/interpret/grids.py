@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.columns import Predictor, level_positions
+from bayesdm.posterior.spacing import evenly_spaced
 from bayesdm.posterior.summary import STATISTICS
 from bayesdm.support.labels import label_coordinate, listing
 
@@ -59,7 +60,7 @@ def dimension_name(name: str) -> str:
 def rug_rows(observed: np.ndarray) -> np.ndarray:
     """Rows at evenly spaced ranks, so that a few marks show the density of many rows."""
     order = np.argsort(observed, kind="stable")[: np.count_nonzero(~np.isnan(observed))]
-    return order[np.linspace(0, len(order) - 1, min(len(order), RUG_MARKS)).round().astype(int)]
+    return order[evenly_spaced(len(order), RUG_MARKS)]
 
 
 def levels_in(predictor: Predictor, training: np.ndarray) -> np.ndarray | None:

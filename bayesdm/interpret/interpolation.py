@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from bayesdm.posterior.spacing import evenly_spaced
+
 DEGREE = 32
 TOLERANCE = 1e-9
 # For a function that is computed in float32.
@@ -103,9 +105,7 @@ class Piecewise:
     def of(cls, smooth: Interpolant, jumps: np.ndarray, is_flat: bool) -> "Piecewise":
         """`smooth` has the function and its range; `is_flat` says that it only jumps."""
         low, high = smooth.low, smooth.high
-        jumps = jumps[
-            np.linspace(0, len(jumps) - 1, min(len(jumps), MOST_STEPS)).round().astype(int)
-        ]
+        jumps = jumps[evenly_spaced(len(jumps), MOST_STEPS)]
         spacing = np.geomspace if smooth.in_logs else np.linspace
         even = spacing(low, high, 2 if is_flat else FEWEST_PIECES + 1)
         # The lowest value needs a piece below it, in case there is a jump at that very value.

@@ -145,7 +145,7 @@ def _rows_and_folds(
         return training, given_folds(folds, table, training.design, training.table.index)
     method, count = (folds, 5) if isinstance(folds, str) else ("auto", folds)
     design, rng = training.design, np.random.default_rng(random_seed)
-    groups = [term.columns[0] for term in design.terms if term.role == "group"]
+    groups = design.group_columns
     if method == "group" and not groups:
         raise ValueError(
             "folds='group' deals out the levels of a (1|group) term, and this model has none. "

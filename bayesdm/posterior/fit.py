@@ -18,6 +18,7 @@ from bayesdm.posterior.component import Component
 from bayesdm.posterior.composites import component_fit, component_names
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.options import Options, whole_seed
+from bayesdm.posterior.spacing import evenly_spaced
 from bayesdm.posterior.training_table import stored_table
 from bayesdm.support.labels import Label, label_coordinate
 
@@ -180,7 +181,7 @@ class Fit:
         chains, draws = map(len, self.sample_coords.values())
         if self.n_draws <= most or draws == 1:
             return self
-        kept = np.linspace(0, draws - 1, max(most // chains, 1)).round().astype(int)
+        kept = evenly_spaced(draws, max(most // chains, 1))
         return Fit(self.idata.isel(draw=kept), self.options)
 
     @property

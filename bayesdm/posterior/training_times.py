@@ -42,11 +42,8 @@ def training_end(fit: "Fit", name: str, times: xr.DataArray) -> Any:
     stored = fit.idata["training"]
     ends = json.loads(stored.attrs.get("last_times", "{}"))
     ends = {key: np.datetime64(end) if isinstance(end, str) else end for key, end in ends.items()}
-    if (
-        name in fit.table
-        and fit.table[name].dtype.kind in "iuf"
-        and name not in fit.design.reserved
-    ):
+    is_number = name in fit.table and fit.table[name].dtype.kind in "iuf"
+    if is_number and name not in fit.design.reserved:
         ends.setdefault(name, fit.table[name].max())
     if fit.error_time is not None:
         ends[name] = stored["time"].to_numpy().max()

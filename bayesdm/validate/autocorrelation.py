@@ -1,5 +1,7 @@
 """Moran's I: whether residuals at neighbouring places resemble each other."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
@@ -19,9 +21,9 @@ class Neighbourhood:
     """
 
     def __init__(self, points: Points, case_weights: np.ndarray | None = None) -> None:
-        self.located = np.isfinite(points.x + points.y)
-        places, self.place_of = np.unique(
-            points.x[self.located] + 1j * points.y[self.located], return_inverse=True
+        located = np.isfinite(points.x + points.y)
+        places, place_of = np.unique(
+            points.x[located] + 1j * points.y[located], return_inverse=True
         )
         self.size = len(places)
         if not self.is_usable:
@@ -34,16 +36,21 @@ class Neighbourhood:
             (np.full(len(nearest), 1 / NEIGHBOURS), nearest, starts), (self.size, self.size)
         )
         counts = np.ones(len(points.x)) if case_weights is None else case_weights
-        counts = counts[self.located]
-        self._shares = counts / np.bincount(self.place_of, counts)[self.place_of]
+        counts = counts[located]
+        shares = counts / np.bincount(place_of, counts)[place_of]
+        # (place, row): it takes the mean of the rows at each place.
+        self._averaging = sparse.csr_array(
+            (shares, (place_of, np.flatnonzero(located))), (self.size, len(located))
+        )
 
     @property
     def is_usable(self) -> bool:
         return self.size > 2 * NEIGHBOURS
 
-    def morans_i(self, residuals: np.ndarray) -> float:
+    def morans_i(self, residuals: np.ndarray) -> Any:
+        """One number for residuals (row,), or one for each draw of (row, draw)."""
         z = self._standardised(residuals)
-        return float(z @ (self.weights @ z) / self.size)
+        return (z * (self.weights @ z)).mean(axis=0)
 
     def p_value(self, residuals: np.ndarray) -> float:
         """The chance of so high an I if the residuals were shuffled among the places.
@@ -63,5 +70,6 @@ class Neighbourhood:
         return float(ndtr(-excess / np.sqrt(second_moment - expected**2)))
 
     def _standardised(self, residuals: np.ndarray) -> np.ndarray:
-        means = np.bincount(self.place_of, self._shares * residuals[self.located])
-        return (means - means.mean()) / (means.std() or np.nan)
+        means = self._averaging @ residuals
+        sd = means.std(axis=0)
+        return (means - means.mean(axis=0)) / np.where(sd > 0, sd, np.nan)

@@ -236,11 +236,10 @@ def _family(designs: Sequence[Design]) -> Family:
         return families[0]
     if families[0].is_binary:
         return family_named("bernoulli", "logit")
-    general = family_named("gaussian")
-    others = [family for family in families if family != general]
+    others = [family for family in families if not family.is_gaussian]
     # A truncated count's eta is not the log of its expected value, which is what draws mix.
     agree = len(set(map(type, others))) == 1 and not others[0].is_truncated
-    return others[0] if agree else general
+    return others[0] if agree else family_named("gaussian")
 
 
 def _draws(

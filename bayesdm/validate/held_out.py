@@ -17,6 +17,7 @@ from bayesdm.posterior.blocks import row_blocks
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observations import observed, observed_kind
 from bayesdm.posterior.observed import Observed
+from bayesdm.posterior.spacing import evenly_spaced
 from bayesdm.support.parallel import run_threads
 from bayesdm.validate.metrics import at_prevalence
 
@@ -81,7 +82,7 @@ class HeldOut:
     def predict(self, most_draws: int = 0, densities: bool = False) -> Predicted:
         """With up to `most_draws` of the draws, spread evenly."""
         fit, count = self.observed.fit, len(self.observed)
-        kept = np.linspace(0, fit.n_draws - 1, min(most_draws, fit.n_draws)).round().astype(int)
+        kept = evenly_spaced(fit.n_draws, most_draws)
         shape = (count, *map(len, fit.class_coords.values()))
         result = Predicted(
             np.zeros(shape),

@@ -73,10 +73,10 @@ class ByClass(NamedTuple):
     def auc(self) -> float:
         """The chance that a presence outranks an absence; a tie counts as half."""
         absent, present = self
-        outranked = absent.weight_below(present.values) + absent.weight_below(
-            present.values, "right"
-        )
-        return np.average(outranked, weights=np.diff(present.reached)) / (2 * absent.reached[-1])
+        below = absent.weight_below(present.values)
+        tied_or_below = absent.weight_below(present.values, "right")
+        pairs = present.reached[-1] * absent.reached[-1]
+        return (below + tied_or_below) @ np.diff(present.reached) / (2 * pairs)
 
     def best_threshold(self) -> float:
         """The lowest threshold with the highest TSS.
@@ -104,7 +104,8 @@ class ByClass(NamedTuple):
         share = share[np.diff(share, prepend=-1) != 0]
         ordered = np.sort(share)
         ranks = ordered.searchsorted(share) + ordered.searchsorted(share, "right")
-        return correlation(np.arange(len(share)), ranks)
+        order, ranks = np.arange(len(share)) - (len(share) - 1) / 2, ranks - ranks.mean()
+        return order @ ranks / (np.sqrt((order @ order) * (ranks @ ranks)) or np.nan)
 
 
 def rank_score(

@@ -15,13 +15,14 @@ from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.warning import warn
 from bayesdm.validate.autocorrelation import Neighbourhood
 from bayesdm.validate.curves import score_curves
-from bayesdm.validate.held_out import Predicted, calibrated
+from bayesdm.validate.held_out import calibrated
 from bayesdm.validate.scoring import Pairs, Scorer
 from bayesdm.validate.spatial_blocks import locate_rows
 from bayesdm.validate.thresholds import Threshold, describe_threshold
 
 # Intervals use this many draws, or fewer if they would hold more values than this.
 _MOST_DRAWS, _FEWEST_DRAWS, _MOST_VALUES = 400, 50, 20_000_000
+_VALUES_AT_ONCE = 2**17
 
 
 @for_each_level
@@ -84,8 +85,11 @@ def evaluate(
     left_out, pairs = int((~pairs.is_complete).sum()), pairs[pairs.is_complete]
     around, y, predicted = _neighbourhood(pairs), pairs.y, pairs.predicted
 
-    def autocorrelation(values: np.ndarray) -> dict[str, float]:
-        return {"morans_i": around.morans_i(y - calibrated(fit, values))} if around else {}
+    def score_draws(draws: np.ndarray) -> dict[str, np.ndarray]:
+        scores = scorer(pairs, draws)
+        if around:
+            scores["morans_i"] = around.morans_i(y[:, None] - calibrated(fit, draws))
+        return scores
 
     estimates = scorer.of_posterior(pairs, ci_prob)
     if scorer.threshold is not None:
@@ -93,13 +97,11 @@ def evaluate(
             "threshold": scorer.threshold,
             **estimates,
         }
-    estimates |= autocorrelation(predicted.mean)
     if around:
+        estimates["morans_i"] = around.morans_i(y - pairs.probability)
         estimates["morans_i_p_value"] = around.p_value(y - pairs.probability)
     result = pd.Series(estimates, name="estimate").rename_axis("score").to_frame()
-    spread = _over_draws(
-        lambda draw: scorer(pairs, draw) | autocorrelation(draw), predicted, ci_prob
-    )
+    spread = _over_draws(score_draws, predicted.draws, ci_prob)
     result[list(STATISTICS)] = spread.reindex(result.index)
     result["data"] = data = "training" if table is None else _provenance(fit, pairs.table)
     is_binary = fit.family.is_binary
@@ -154,11 +156,12 @@ def _neighbourhood(pairs: Pairs) -> Neighbourhood | None:
 
 
 def _over_draws(
-    score: Callable[[np.ndarray], dict[str, float]], predicted: Predicted, ci_prob: float
+    score: Callable[[np.ndarray], dict[str, np.ndarray]], draws: np.ndarray, ci_prob: float
 ) -> pd.DataFrame:
-    """The summary of each score over the draws."""
-    draws = np.moveaxis(predicted.draws, -1, 0)
-    scores = pd.DataFrame([score(draw.astype(float)) for draw in draws])
+    """The summary of each score over the draws, which are taken a block at a time."""
+    blocks = min(draws.size // _VALUES_AT_ONCE + 1, draws.shape[-1])
+    parts = (score(part.astype(float)) for part in np.array_split(draws, blocks, axis=-1))
+    scores = pd.concat(map(pd.DataFrame, parts))
     return pd.DataFrame(summarise(scores.to_numpy().T, ci_prob), index=scores.columns)
 
 

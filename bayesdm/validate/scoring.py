@@ -129,8 +129,8 @@ class Scorer:
             return cls(fit, None)
         return cls(fit, choose_threshold(fit, threshold, observed(fit)))
 
-    def __call__(self, pairs: Pairs, predicted: np.ndarray) -> dict[str, float]:
-        """The scores of one prediction for each row; the first is the one to rank models by."""
+    def __call__(self, pairs: Pairs, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        """(draw,) for each score of `predicted` (row, [class,] draw). The first ranks models."""
         y, weights = pairs.y, pairs.weights
         if self.fit.family.is_binary:
             return self._binary(y, predicted, weights)
@@ -146,7 +146,8 @@ class Scorer:
 
     def of_posterior(self, pairs: Pairs, ci_prob: float) -> dict[str, float]:
         """The scores of the posterior mean, and those that need the whole posterior."""
-        scores = self(pairs, pairs.predicted.mean)
+        of_mean = self(pairs, pairs.predicted.mean[..., None])
+        scores = {name: values.item() for name, values in of_mean.items()}
         if self.fit.design.classes is None:
             below, at_most = pairs.predicted.tail_chances.T
             is_inside = (at_most >= (1 - ci_prob) / 2) & (below < (1 + ci_prob) / 2)
@@ -155,17 +156,24 @@ class Scorer:
 
     def _binary(
         self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
-    ) -> dict[str, float]:
-        classes, probability = ByClass.of(y, predicted, weights), calibrated(self.fit, predicted)
-        ranked = classes.is_scorable
-        return {
-            "auc": classes.auc() if ranked else np.nan,
-            "tss": classes.tss(self.threshold),
-            "sensitivity": classes.sensitivity(self.threshold),
-            "specificity": classes.specificity(self.threshold),
-            "max_tss": classes.tss(classes.present.values).max() if ranked else np.nan,
-            "boyce": classes.boyce() if ranked else np.nan,
+    ) -> dict[str, np.ndarray]:
+        draws, probability = np.ascontiguousarray(predicted.T), calibrated(self.fit, predicted)
+        by_draw = [self._by_rank(ByClass.of(y, draw, weights)) for draw in draws]
+        return {name: np.array([scores[name] for scores in by_draw]) for name in by_draw[0]} | {
             "log_loss": metrics.log_loss(y, probability, weights),
             "brier": metrics.brier(y, probability, weights),
             "correlation": metrics.correlation(y, predicted, weights),
+        }
+
+    def _by_rank(self, classes: ByClass) -> dict[str, float]:
+        ranked = classes.is_scorable
+        sensitivity = classes.sensitivity(self.threshold)
+        specificity = classes.specificity(self.threshold)
+        return {
+            "auc": classes.auc() if ranked else np.nan,
+            "tss": sensitivity + specificity - 1,
+            "sensitivity": sensitivity,
+            "specificity": specificity,
+            "max_tss": classes.tss(classes.present.values).max() if ranked else np.nan,
+            "boyce": classes.boyce() if ranked else np.nan,
         }
