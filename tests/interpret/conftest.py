@@ -76,7 +76,7 @@ class Case(NamedTuple):
         return self.draws(scale=scale, **values).mean("obs", skipna=False)
 
     @staticmethod
-    def check(result, draws, ci_prob=0.9, prefix="", atol=2e-6):
+    def check(result, draws, ci_prob=0.9, prefix="", atol=2e-6, rtol=1e-9):
         """Assert that `result` summarises `draws`."""
         sample = ("chain", "draw")
         expected = {"mean": draws.mean(sample, skipna=False)}
@@ -88,7 +88,7 @@ class Case(NamedTuple):
             expected["upper"] = draws.quantile((1 + ci_prob) / 2, sample, skipna=False)
         for name, values in expected.items():
             actual = result[prefix + name]
-            np.testing.assert_allclose(actual, values.transpose(*actual.dims), atol=atol, rtol=1e-9)
+            np.testing.assert_allclose(actual, values.transpose(*actual.dims), rtol, atol)
 
 
 @cache

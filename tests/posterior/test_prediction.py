@@ -78,7 +78,8 @@ def test_a_time_dimension_on_some_layers(idata, layers):
 def test_a_selection_predicts_the_same_draws(idata, table, selection):
     whole = bd.predict_draws(idata, table, group="new")
     part = bd.predict_draws(idata.sel(selection), table, group="new")
-    xr.testing.assert_equal(part.squeeze(), whole.sel(selection))
+    # Trees are summed in float32, in an order that depends on the other draws.
+    xr.testing.assert_allclose(part.squeeze(), whole.sel(selection), rtol=0, atol=1e-6)
 
 
 def test_new_groups_share_one_intercept_for_each_draw(idata, table):
