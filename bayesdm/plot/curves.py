@@ -41,7 +41,7 @@ def partial_dependence(result: Curves, ax: Any = None, rug: bool = True) -> Any:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.partial_dependence(bd.partial_dependence(fit, "bio1"))
     """
     return _each_panel(result, ax, rug, _draw_average, "Partial dependence")
@@ -54,7 +54,7 @@ def accumulated_effects(result: Curves, ax: Any = None, rug: bool = True) -> Any
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.accumulated_effects(bd.accumulated_effects(fit, "bio1"))
     """
     return _each_panel(result, ax, rug, _draw_about_zero, "Accumulated local effect")
@@ -67,7 +67,7 @@ def individual_curves(result: Curves, ax: Any = None, rug: bool = True) -> Any:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.individual_curves(bd.individual_curves(fit, "bio1"))
     """
     return _each_panel(result, ax, rug, _draw_individuals, "Individual curves")

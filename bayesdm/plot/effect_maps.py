@@ -32,7 +32,7 @@ def spatial_partial(result: xr.Dataset, ax: Any = None) -> Any:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> layers = bd.datasets.virtual_landscape((6, 8))
     >>> mean, width = bd.plot.spatial_partial(bd.spatial_partial(fit, layers, "bio1"))
     """
@@ -68,7 +68,7 @@ def limiting_factor(result: xr.Dataset, ax: Any = None) -> Any:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> layers = bd.datasets.virtual_landscape((6, 8))
     >>> factor, probability = bd.plot.limiting_factor(bd.limiting_factor(fit, layers))
     """

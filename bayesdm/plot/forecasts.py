@@ -52,7 +52,7 @@ def fan(
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2020), "warmth": range(20)})
     >>> past = years[:8].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8])
-    >>> fit = bd.Linear("growth ~ warmth").fit(past, random_seed=0)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=1, draws=200, random_seed=0)
     >>> future = bd.forecast(fit, years[8:], "year")
     >>> ax = bd.plot.fan(future, past)
     """
@@ -103,7 +103,7 @@ def variance(decomposition: xr.Dataset, share: bool = False, ax: Any = None) -> 
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2020), "warmth": range(20)})
     >>> past = years[:8].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8])
-    >>> fit = bd.Linear("growth ~ warmth").fit(past, random_seed=0)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=1, draws=200, random_seed=0)
     >>> future = bd.forecast(fit, years[8:], "year")
     >>> ax = bd.plot.variance(future, share=True)
     """
@@ -149,7 +149,7 @@ def shelf_life(result: xr.Dataset, ax: Any = None) -> Any:
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2020), "warmth": range(20)})
     >>> past = years[:8].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8])
-    >>> fit = bd.Linear("growth ~ warmth").fit(past, random_seed=0)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=1, draws=200, random_seed=0)
     >>> future = bd.forecast(fit, years[8:], "year")
     >>> ax = bd.plot.shelf_life(bd.shelf_life(future))
     """
@@ -209,7 +209,7 @@ def forecast_summary(
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2020), "warmth": range(20)})
     >>> past = years[:8].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8])
-    >>> fit = bd.Linear("growth ~ warmth").fit(past, random_seed=0)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=1, draws=200, random_seed=0)
     >>> future = bd.forecast(fit, years[8:], "year")
     >>> figure = bd.plot.forecast_summary(fit, future)
     """

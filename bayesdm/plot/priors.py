@@ -29,7 +29,7 @@ def prior_posterior(idata: xr.DataTree, terms: Sequence[str] | None = None, ax: 
     >>> import pandas as pd
     >>> years = pd.DataFrame({"year": range(2000, 2020), "warmth": range(20)})
     >>> past = years[:8].assign(growth=[0, 2, 1, 4, 3, 6, 5, 8])
-    >>> fit = bd.Linear("growth ~ warmth").fit(past, random_seed=0)
+    >>> fit = bd.Linear("growth ~ warmth").fit(past, chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.prior_posterior(fit, "warmth")
     """
     fit = Fit(idata, Options(include_bias=True))

@@ -24,7 +24,7 @@ def importance(result: xr.Dataset, ax: Axes | None = None, most: int = 25) -> Ax
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.importance(bd.importance(fit))
     """
     _require(result, "method", "importance")

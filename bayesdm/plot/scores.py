@@ -23,7 +23,7 @@ def roc(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.roc(bd.evaluate(fit))
     """
     curves, ax = _curves(scores, "rates"), style.axes(ax, _SQUARE)
@@ -48,7 +48,7 @@ def tss(scores: pd.DataFrame, ax: Axes | None = None, model: str | None = None) 
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.tss(bd.evaluate(fit))
     """
     curve, ax = _one_curve(scores, "rates", model), style.axes(ax)
@@ -69,7 +69,7 @@ def fitted_by_class(scores: pd.DataFrame, ax: Axes | None = None, model: str | N
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.fitted_by_class(bd.evaluate(fit))
     """
     curve, ax = _one_curve(scores, "histogram", model), style.axes(ax)
@@ -98,7 +98,7 @@ def calibration(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
     --------
     >>> import bayesdm as bd
     >>> model = bd.Logistic("presence ~ poly(bio1, 2) + bio12")
-    >>> fit = model.fit(bd.datasets.virtual_survey(), random_seed=0)
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=1, draws=200, random_seed=0)
     >>> ax = bd.plot.calibration(bd.evaluate(fit))
     """
     curves, ax = _curves(scores, "calibration"), style.axes(ax, _SQUARE)

@@ -17,7 +17,7 @@ def histories(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     >>> import pandas as pd
     >>> visits = pd.DataFrame({"site": sorted([*range(60)] * 2), "seen": [1, 1, 1, 0, 0, 0] * 20})
     >>> model = bd.Occupancy(bd.Logistic("seen ~ 1"), bd.Logistic("seen ~ 1"))
-    >>> fit = model.fit(visits, random_seed=1)
+    >>> fit = model.fit(visits, chains=1, draws=200, random_seed=1)
     >>> bd.plot.histories(bd.check_histories(fit)).get_ylabel()
     'Sites'
     """
