@@ -63,6 +63,8 @@ class Family(ABC):
     # False where the likelihood belongs to the user's own model.
     has_likelihood: ClassVar[bool] = True
     loss_name: ClassVar[str] = "mean squared error"
+    # The most that one row's loss counts for when predictors are ranked.
+    most_loss: ClassVar[float] = np.inf
     # If it joins several parts, what each of them predicts; {} stands for the response.
     part_subjects: ClassVar[tuple[str, ...]] = ()
 

@@ -16,6 +16,8 @@ class Gamma(Family):
     dispersion = "shape"
     kernel = "gamma"
     loss_name = "gamma deviance"
+    # That of an amount 20 times its mean. It grows with that ratio, so one row could rule a sum.
+    most_loss = 32.0
 
     def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
         return {"is not above zero. For amounts with zeros, use bayesdm.Hurdle": y <= 0}

@@ -16,10 +16,8 @@ from bayesdm.forest.staircase import (
     row_heights,
     total_heights,
 )
-from bayesdm.formula.encoding import encode_table
+from bayesdm.formula.encoding import encode_optional, encode_table
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.linear import LinearTerm
-from bayesdm.formula.terms.term import Term
 from bayesdm.numeric.jit import FAST_MATH, kernel
 from bayesdm.posterior.blocks import rows_per_block
 from bayesdm.posterior.component import Component, check_scale
@@ -39,6 +37,22 @@ def rows_of(fit: Fit, table: pd.DataFrame | None) -> Rows:
     rows = encode_table(fit.design, table)
     require_usable(fit, rows)
     return rows
+
+
+def weights_of(fit: Fit, table: pd.DataFrame | None) -> np.ndarray:
+    """The case weights of `rows_of`. They are 1 if the model or the table has none."""
+    if table is None:
+        return np.ones(len(fit.rows)) if fit.weights is None else fit.weights
+    column = fit.design.weights
+    weights = encode_optional(table, column if column in table else None)
+    if weights is None:
+        return np.ones(len(table))
+    if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+        raise ValueError(
+            f"The weights in {column!r} must be 0 or more, not all 0, and not missing. Correct "
+            "them, or drop that column to count the rows equally."
+        )
+    return weights
 
 
 def check_table(table: pd.DataFrame) -> None:
@@ -78,15 +92,18 @@ class Averager:
     predictor: Component
     forest: Forest | None
     rows: Rows
+    weights: np.ndarray
     shape: tuple[int, ...]  # of one row's prediction: (draw,) or (class, draw)
     scale: str
     options: Options
 
     @classmethod
-    def of(cls, fit: Fit, rows: Rows, scale: str) -> Self:
+    def of(cls, fit: Fit, table: pd.DataFrame | None, scale: str) -> Self:
+        """Over the training rows, or those of `table`."""
         check_scale(scale)
+        rows, weights = rows_of(fit, table), weights_of(fit, table)
         shape = (*map(len, fit.class_coords.values()), fit.n_draws)
-        return cls(fit.linear_predictor, fit.forest, rows, shape, scale, fit.options)
+        return cls(fit.linear_predictor, fit.forest, rows, weights, shape, scale, fit.options)
 
     @property
     def is_additive(self) -> bool:
@@ -97,10 +114,13 @@ class Averager:
         """The averager for the same rows with one predictor fixed."""
         return replace(self, rows=self.rows.with_predictor(position, value))
 
-    def total(self, work: Callable[[slice], np.ndarray], size: int | None = None) -> np.ndarray:
-        """The sum of `work` over blocks of the rows."""
+    def of_rows(self, index: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[index], weights=self.weights[index])
+
+    def mean(self, work: Callable[[slice], np.ndarray], size: int | None = None) -> np.ndarray:
+        """The mean over the rows, from `work`, which gives the weighted sum over a block."""
         size = size or rows_per_block(int(np.prod(self.shape)))
-        return sum_blocks(work, len(self.rows), size, self.options)
+        return sum_blocks(work, len(self.rows), size, self.options) / self.weights.sum()
 
     def is_staircase(self, position: int) -> bool:
         """Whether a predictor is a number that the fit's own trees read, and no other term."""
@@ -115,7 +135,7 @@ class Averager:
             return self.along_steps(position, grid)(points)
         name = self.predictor.design.names[position]
         terms = self.predictor.reading([name])
-        if all(_shifts_all_rows_alike(term, name) for term in terms):
+        if all(term.shifts_all_rows_alike(name) for term in terms):
             return self._by_shifting(position, values)
         if self.is_additive and len(terms) > 1:
             parts = (replace(self, predictor=part) for part in self.predictor.split(terms[1:]))
@@ -130,9 +150,9 @@ class Averager:
             rows = self.rows[block].with_predictor(position, values[0])
             rest = fixed(rows) if fixed.effects else 0
             etas = (varying(rows.with_predictor(position, value)) + rest for value in values)
-            return np.array([self._on_scale(eta).sum(0, float) for eta in etas])
+            return np.array([self._sum_on_scale(eta, block) for eta in etas])
 
-        return self.total(block_total) / len(self.rows)
+        return self.mean(block_total)
 
     def _by_shifting(self, position: int, values: np.ndarray) -> np.ndarray:
         varying, link = self._split(position)[0], self.predictor.link
@@ -142,28 +162,28 @@ class Averager:
         def block_total(block: slice) -> np.ndarray:
             base = self.predictor(self.rows[block].with_predictor(position, values[0]))
             if self.is_additive:
-                return base.sum(0, float) + len(base) * shifts
+                return self._sum_on_scale(base, block) + self.weights[block].sum() * shifts
             if isinstance(link, Logit | LogIntensity) and np.abs(shifts).max() < _LARGEST_LOG_ODDS:
                 log_odds = (base.astype(float) - link(0.5)).clip(-700, 700)
                 factors = np.exp(-shifts) * np.ones(self.shape)
-                return _total_probability(np.exp(-log_odds), factors)
-            return np.array([self._on_scale(base + shift).sum(axis=0) for shift in shifts])
+                return _total_probability(np.exp(-log_odds), factors, self.weights[block])
+            return np.array([self._sum_on_scale(base + shift, block) for shift in shifts])
 
-        return self.total(block_total) / len(self.rows)
+        return self.mean(block_total)
 
     def _split(self, position: int) -> tuple[Component, Component]:
         """The terms that read a predictor, and the others."""
         return self.predictor.split(self.predictor.reading([self.predictor.design.names[position]]))
 
-    def _on_scale(self, eta: np.ndarray) -> np.ndarray:
-        return eta if self.is_additive else self.predictor.mean(eta)
+    def _sum_on_scale(self, eta: np.ndarray, block: slice) -> np.ndarray:
+        values = eta if self.is_additive else self.predictor.mean(eta)
+        return np.einsum("i,i...", self.weights[block], values)
 
     def along_steps(self, position: int, grid: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """For a staircase: a function from points of a sorted grid to (point, [class,] draw)."""
         assert self.forest is not None
         forest, stairs = self.forest, make_staircase(self.forest, position, grid)
-        totals = self.total(lambda block: self._step_totals(forest, stairs, block), TILE_ROWS)
-        means = totals / len(self.rows)
+        means = self.mean(lambda block: self._step_totals(forest, stairs, block), TILE_ROWS)
         family = self.predictor.design.family
         if family.response_kind != "numeric" and family.link.is_identity:
             means = means.clip(0, 1)  # rises and falls that cancel can leave a rounding error
@@ -177,32 +197,30 @@ class Averager:
         rows = self.rows[block].with_predictor(stairs.position, stairs.grid[0])
         base = np.ascontiguousarray(self.predictor(rows), float)
         base = base.reshape(len(rows), -1, self.shape[-1])
-        if self.is_additive:
+        weights = self.weights[block]
+        if self.is_additive and (weights == 1).all():
             return total_heights(forest, stairs, rows.x, base)
         draws, sums = stairs.key[:, None, None] // len(stairs.grid), []
         for heights in row_heights(forest, stairs, rows.x, base):
             own, draws = np.split(draws, [len(heights)])
-            # A probability needs no more digits, and float32 is several times as fast.
-            eta = heights.astype(np.float32) if self.predictor.link.is_bounded else heights
-            sums.append(self.predictor.mean(eta, own).sum(axis=-1))
+            if not self.is_additive:
+                # A probability needs no more digits, and float32 is several times as fast.
+                eta = heights.astype(np.float32) if self.predictor.link.is_bounded else heights
+                heights = self.predictor.mean(eta, own)
+            sums.append(np.vecdot(heights, weights.astype(heights.dtype)))
         return np.concatenate(sums, dtype=float)
 
 
-def _shifts_all_rows_alike(term: Term, name: str) -> bool:
-    """Whether the term's change with this predictor is known to depend on nothing else."""
-    if isinstance(term, LinearTerm):
-        products = ({factor.column for factor in product} for product in term.products)
-        return all(columns == {name} for columns in products if name in columns)
-    return term.predictors == (name,) and not term.columns
-
-
 @kernel(fastmath=FAST_MATH)
-def _total_probability(odds_against: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """(value, draw): the sum over rows of 1 / (1 + odds * factor), which needs no exponential."""
+def _total_probability(
+    odds_against: np.ndarray, factors: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """(value, draw): the sum over rows of weight / (1 + odds * factor), with no exponential."""
     totals = np.zeros(factors.shape)
-    for odds in odds_against:
+    for row in range(len(weights)):
+        odds, weight = odds_against[row], weights[row]
         for value in range(len(factors)):
             total, factor = totals[value], factors[value]
             for draw in range(len(odds)):
-                total[draw] += 1 / (1 + odds[draw] * factor[draw])
+                total[draw] += weight / (1 + odds[draw] * factor[draw])
     return totals

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.design import Design
-from bayesdm.interpret.averaging import Averager, check_table, rows_of
+from bayesdm.interpret.averaging import Averager, check_table
 from bayesdm.interpret.grids import Axis, GridChoice, dimension_name, make_axis, rug_rows
 from bayesdm.interpret.labelling import with_draws
 from bayesdm.posterior.fit import Fit
@@ -50,7 +50,7 @@ class CurveRequest:
         fit = Fit(idata, self.options)
         requests = self._names(fit)
         labels = fit.table.index if table is None else table.index.to_flat_index()
-        averager = Averager.of(fit, rows_of(fit, table), self.scale)
+        averager = Averager.of(fit, table, self.scale)
         curves = Curves(self, fit, averager, labels, designs)
         results = {":".join(map(dimension_name, each)): compute(curves, each) for each in requests}
         return results.popitem()[1] if self._is_single else xr.DataTree.from_dict(results)

@@ -11,6 +11,7 @@ from bayesdm.interpret.averaging import Averager
 from bayesdm.interpret.curve_request import CurveRequest, Curves, Predictors
 from bayesdm.interpret.grids import MOST_POINTS, Axis, GridChoice, levels_in
 from bayesdm.interpret.labelling import stacked
+from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import summarise
 from bayesdm.support.checks import check_count
@@ -35,8 +36,8 @@ def partial_dependence(
 ) -> xr.Dataset | xr.DataTree:
     """The average prediction when a predictor is set to each value of a grid in every row.
 
-    The average is taken within each draw. Rows keep their other predictors, groups, place and
-    offset, and the predictor changes in every term that reads it. Case weights play no part.
+    The average is taken within each draw, with any case weights. Rows keep their other predictors,
+    groups, place and offset, and the predictor changes in every term that reads it.
 
     Parameters
     ----------
@@ -206,8 +207,10 @@ def accumulated_effects(
     request = CurveRequest(predictor, None, scale, ci_prob, Options.among(locals()))
 
     def compute(curves: Curves, names: tuple[str, ...]) -> xr.Dataset:
-        axis = _bin_edges(curves, names[0], bins)
-        draws = _accumulated(curves.averager, axis)
+        position, averager = curves.fit.design.position(names[0]), curves.averager
+        counted = averager.of_rows(~np.isnan(averager.rows.x[position]) & (averager.weights > 0))
+        axis = _bin_edges(curves.fit, counted, position, bins)
+        draws = _accumulated(counted, axis)
         return curves.summary(draws, [axis], "Accumulated local effect", keep_draws, is_change=True)
 
     return request.run(compute, idata, table)
@@ -230,17 +233,16 @@ def _surface(averager: Averager, first: Axis, second: Axis) -> np.ndarray:
     return np.array([along(second.position, second.values) for along in held])
 
 
-def _bin_edges(curves: Curves, name: str, bins: int) -> Axis:
-    position = curves.fit.design.position(name)
-    predictor, observed = curves.fit.design.predictors[position], curves.averager.rows.x[position]
-    observed = observed[~np.isnan(observed)]
+def _bin_edges(fit: Fit, averager: Averager, position: int, bins: int) -> Axis:
+    predictor, observed = fit.design.predictors[position], averager.rows.x[position]
     if len(observed) == 0:
-        raise ValueError(f"Column {name!r} has no values, so it has no local effects.")
-    levels = levels_in(predictor, curves.fit.rows.x[position])
+        raise ValueError(f"Column {predictor.name!r} has no values, so it has no local effects.")
+    levels = levels_in(predictor, fit.rows.x[position])
     if levels is not None and np.isin(observed, levels).all():
         return Axis(position, predictor, np.unique(observed), by_level=True)
     # Edges that are observed values leave no bin empty.
-    edges = np.quantile(observed, np.linspace(0, 1, bins + 1), method="inverted_cdf")
+    shares = np.linspace(0, 1, bins + 1)
+    edges = np.quantile(observed, shares, method="inverted_cdf", weights=averager.weights)
     return Axis(position, predictor, np.unique(edges), by_level=False)
 
 
@@ -249,18 +251,17 @@ def _accumulated(averager: Averager, axis: Axis) -> np.ndarray:
     edges, observed = axis.values, averager.rows.x[axis.position]
     if len(edges) == 1:
         return np.zeros((1, *averager.shape))
-    known = np.flatnonzero(~np.isnan(observed))
-    upper_edge = np.searchsorted(edges, observed[known])
+    upper_edge = np.searchsorted(edges, observed)
     if axis.by_level:
-        members = [known[(upper_edge == k) | (upper_edge == k + 1)] for k in range(len(edges) - 1)]
-        weights = np.bincount(upper_edge).astype(float)
+        members = [(upper_edge == k) | (upper_edge == k + 1) for k in range(len(edges) - 1)]
+        weights = np.bincount(upper_edge, averager.weights)
     else:
-        members = [known[upper_edge.clip(1) == k + 1] for k in range(len(edges) - 1)]
+        members = [upper_edge.clip(1) == k + 1 for k in range(len(edges) - 1)]
         # The rows of a bin count half at each of its edges.
-        weights = np.convolve([len(rows) for rows in members], [0.5, 0.5])
+        weights = np.convolve([averager.weights[rows].sum() for rows in members], [0.5, 0.5])
 
     def mean_change(k: int) -> np.ndarray:
-        local = replace(averager, rows=averager.rows[members[k]], options=Options())
+        local = replace(averager.of_rows(members[k]), options=Options())
         return np.diff(local.by_predicting(axis.position, edges[k : k + 2]), axis=0)[0]
 
     options = averager.options

@@ -61,7 +61,9 @@ class Shuffler:
 
 def losses(found: Observed, mean: np.ndarray) -> np.ndarray:
     """(observation, draw), from means (observation, [class,] draw) and times any case weight."""
-    loss = found.fit.family.loss(found.observed_mean[:, None], calibrated(found.fit, mean))
+    family = found.fit.family
+    loss = family.loss(found.observed_mean[:, None], calibrated(found.fit, mean))
+    loss = np.minimum(loss, family.most_loss)
     return loss if found.weights is None else loss * found.weights[:, None]
 
 
@@ -107,7 +109,7 @@ def loss_increases(found: Observed, shuffler: Shuffler) -> tuple[np.ndarray, np.
     return totals / shuffles, by_observation / shuffles
 
 
-def decorrelation(fit: Fit, rows: Rows, shuffler: Shuffler) -> np.ndarray:
+def decorrelation(fit: Fit, rows: Rows, weights: np.ndarray, shuffler: Shuffler) -> np.ndarray:
     """(predictor, draw): one less the correlation over rows, averaged over shuffles and classes."""
     predictor = fit.linear_predictor
     # Sums about a typical value keep their digits when the response is far from zero.
@@ -118,14 +120,15 @@ def decorrelation(fit: Fit, rows: Rows, shuffler: Shuffler) -> np.ndarray:
         ordinary = predictor.mean(eta) - typical
 
         def sums(centred: np.ndarray) -> list[np.ndarray]:
-            products = (np.einsum("i...,i...", centred, other) for other in (centred, ordinary))
-            return [centred.sum(axis=0), *products]
+            weighted = (centred.T * weights[span]).T
+            products = (np.einsum("i...,i...", weighted, other) for other in (centred, ordinary))
+            return [weighted.sum(axis=0), *products]
 
         shuffled = (predictor.mean(new) for _, new in shuffler(rows[span], eta, span))
         return np.array([sums(ordinary), *(sums(predicted - typical) for predicted in shuffled)])
 
     totals = sum_blocks(block_total, len(rows), rows_per_block(typical.size), fit.options)
-    mean, square, product = np.moveaxis(totals, 1, 0) / len(rows)
+    mean, square, product = np.moveaxis(totals, 1, 0) / weights.sum()
     variance = (square - mean**2).clip(0)
     spread = np.sqrt(variance[1:] * variance[0])
     # Predictions that were flat and stay flat have lost nothing.

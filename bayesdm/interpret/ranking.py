@@ -11,7 +11,7 @@ import xarray as xr
 from bayesdm.forest.format import Forest
 from bayesdm.formula.design import Design
 from bayesdm.formula.terms.trees import Trees
-from bayesdm.interpret.averaging import check_table, require_usable, rows_of
+from bayesdm.interpret.averaging import check_table, require_usable, rows_of, weights_of
 from bayesdm.interpret.held_out_importance import held_out_importance
 from bayesdm.interpret.labelling import stacked, with_draws
 from bayesdm.interpret.permutation import Shuffler, decorrelation, loss_increases, loss_name
@@ -217,7 +217,8 @@ def _by_permutation(
     kind, data = "given", "the rows that were given"
     if metric == "correlation":
         rows, long_name = rows_of(fit, table), "1 - correlation after shuffling"
-        draws = decorrelation(fit, rows, Shuffler.of(fit, names, rows, len(rows), shuffles, rng))
+        shuffler = Shuffler.of(fit, names, rows, len(rows), shuffles, rng)
+        draws = decorrelation(fit, rows, weights_of(fit, table), shuffler)
         if table is None:
             kind, data = "training", "the training rows"
     elif not fit.family.has_likelihood:

@@ -12,7 +12,7 @@ import xarray as xr
 from bayesdm.forest.staircase import splits_on
 from bayesdm.formula.factors import Factor
 from bayesdm.formula.rows import Rows
-from bayesdm.interpret.averaging import Averager, rows_of
+from bayesdm.interpret.averaging import Averager
 from bayesdm.interpret.grids import encode_value
 from bayesdm.interpret.interpolation import ROUNDED_TOLERANCE, TOLERANCE, Interpolant, Piecewise
 from bayesdm.posterior.blocks import Output, map_rows, rows_per_block
@@ -105,7 +105,7 @@ def spatial_partial(
                 "group applies only with at=. A partial dependence averages over the training "
                 "rows, each in its own group."
             )
-        compute, values_per_row = _at_own_value(fit, rows_of(fit, table), position, scale, ci_prob)
+        compute, values_per_row = _at_own_value(fit, table, position, scale, ci_prob)
         design = replace(fit.design, predictors=(column,), terms=())
     elif table is not None:
         raise ValueError("With at=, nothing is averaged over rows. Leave out table.")
@@ -138,10 +138,10 @@ def _with_fixed(
 
 
 def _at_own_value(
-    fit: Fit, over: Rows, position: int, scale: str, ci_prob: float
+    fit: Fit, table: pd.DataFrame | None, position: int, scale: str, ci_prob: float
 ) -> tuple[Callable[[Rows], Summary], int]:
     """A function of rows that hold this predictor alone, and the numbers it holds for each."""
-    averager, column = Averager.of(fit, over, scale), fit.design.predictors[position]
+    averager, column = Averager.of(fit, table, scale), fit.design.predictors[position]
     if column.levels is not None:
         grid = np.arange(len(column.levels), dtype=float)
         return partial(_look_up, grid, summarise(averager(position, grid), ci_prob)), 1

@@ -141,3 +141,26 @@ def test_rows_that_cannot_be_predicted_are_not_dropped_silently(named_case, fres
     fresh_table.iloc[:2, 1] = np.nan
     with pytest.raises(ValueError, match="2 of the table's 90 rows"):
         bd.partial_dependence(named_case("bart").idata, "heat", table=fresh_table)
+
+
+@pytest.mark.parametrize("scale", ["response", "link"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        bd.BART("presence ~ bio1 + bio12 + soil", trees=10, weights="weight"),
+        bd.Logistic("presence ~ bio1 + bio12 * soil", weights="weight"),
+    ],
+    ids=["bart", "logistic"],
+)
+def test_case_weights_count_as_repeated_rows(model, scale):
+    table = bd.datasets.virtual_survey(80)
+    table["weight"] = np.where(table["bio12"] > table["bio12"].median(), 5, [0, 1] * 40)
+    fit = model.refit(table, 0, chains=1, draws=10, tune=20)
+    repeated = table.loc[table.index.repeat(table["weight"])].drop(columns="weight")
+    for analysis in (bd.partial_dependence, bd.accumulated_effects):
+        expected = analysis(fit, scale=scale, table=repeated)
+        for given in (None, table):
+            for name, curve in analysis(fit, scale=scale, table=given).children.items():
+                np.testing.assert_allclose(curve["mean"], expected[name]["mean"], atol=1e-5)
+    with pytest.raises(ValueError, match="weights in 'weight'"):
+        bd.partial_dependence(fit, table=table.assign(weight=np.nan))

@@ -70,6 +70,10 @@ class LinearTerm(Term):
     def spelt(self, categorical: Collection[str]) -> str:
         return f"linear({', '.join(spelt_product(p, categorical) for p in self.factors)})"
 
+    def shifts_all_rows_alike(self, name: str) -> bool:
+        products = ({factor.column for factor in product} for product in self.products)
+        return all(columns == {name} for columns in products if name in columns)
+
     def merged_with(self, other: Term) -> Term | None:
         if not isinstance(other, LinearTerm):
             return None

@@ -153,6 +153,10 @@ class Term(ABC):
         """Like `str`, but with C() around any of these columns that it reads."""
         return str(self)
 
+    def shifts_all_rows_alike(self, name: str) -> bool:
+        """Whether its change with this predictor is known to depend on nothing else."""
+        return self.predictors == (name,) and not self.columns
+
     def merged_with(self, other: "Term") -> "Term | None":
         """The one term that stands for both in a formula, or None if they stay apart."""
         return None
