@@ -3,6 +3,7 @@
 The files are Jeremy B. Yoder's (MIT licence); the state outlines are folium's (MIT licence).
 """
 
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,7 +45,25 @@ FOLIUM = Source(
     f"{GITHUB}/python-visualization/folium-example-data/94501855aaec5587d5f08471616a3b306dcc1f19/",
     {"us_states.json": "6a55b5314c49a6c62e20caadd08e30405f7bb20fe280082e1d6b1615dead6546"},
 )
-_UNITS = {"ppt": "mm", "tmax": "°C", "tmin": "°C", "vpdmax": "hPa", "vpdmin": "hPa"}
+_QUANTITIES = {
+    "ppt": ("Precipitation", "mm"),
+    "tmax": ("Maximum temperature", "°C"),
+    "tmin": ("Minimum temperature", "°C"),
+    "vpdmax": ("Maximum VPD", "hPa"),
+    "vpdmin": ("Minimum VPD", "hPa"),
+}
+_PERIODS = {
+    "Y0": "same year",
+    "Y1": "year before",
+    "Y2": "two years before",
+    "Y0Y1": "change since the year before",
+    "Y1Y2": "change in the year before",
+}
+_LABELS = {
+    quantity + period: {"long_name": f"{name}, {when}", "units": units}
+    for quantity, (name, units) in _QUANTITIES.items()
+    for period, when in _PERIODS.items()
+}
 
 
 def joshua_tree_occurrences() -> pd.DataFrame:
@@ -67,7 +86,8 @@ def joshua_tree_occurrences() -> pd.DataFrame:
 def joshua_tree_layers() -> xr.Dataset:
     """25 weather layers derived from PRISM, on 168 x 168 cells, for each ``time`` of 2018-2022.
 
-    In their names ``Y0`` is that year, ``Y1`` the year before, and ``Y0Y1`` the difference.
+    In their names ``Y0`` is that year, ``Y1`` the year before, and ``Y0Y1`` the difference. VPD
+    is the vapour pressure deficit.
 
     Examples
     --------
@@ -80,7 +100,7 @@ def joshua_tree_layers() -> xr.Dataset:
     files = {year: YODER.fetch(f"{_WEATHER}{year}.grd") for year in _YEARS}
     layers = open_layers(files, crs=LONLAT)
     for name, layer in layers.items():
-        layer.attrs["units"] = _UNITS[str(name).partition("Y")[0]]
+        layer.attrs |= _LABELS[str(name)]
     return layers
 
 
@@ -116,6 +136,7 @@ def joshua_tree_flowering() -> pd.DataFrame:
         "coordinates": ["lon", "lat"],
         "crs": parse_crs(LONLAT).to_wkt(),
         "bookkeeping": ["type", "year"],
+        "labels": deepcopy(_LABELS),
     }
     return table
 

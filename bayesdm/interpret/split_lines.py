@@ -1,5 +1,6 @@
 """Straight lines through a response on each side of a tree's split, with their intervals."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,7 @@ def split_regression(
     return result.assign_attrs(
         node=node,
         within=tree.path(node),
+        long_names=json.dumps({p.name: p.long_name or p.name for p in fit.design.predictors}),
         quantile=quantile,
         threshold=tree.cut(position) if is_split_on else np.nan,
         ci_prob=ci_prob,

@@ -1,5 +1,6 @@
 """Plots of the classical tree, its pruning, and its change points."""
 
+import json
 import textwrap
 from functools import partial
 from typing import Any
@@ -121,10 +122,10 @@ def _split_title(names: Any, key: Any, split: pd.Series, labels: dict[str, str])
     return f"{wrapped(place + share, 40)}\n{_conditions(split['within'], 40, labels)}"
 
 
-def _conditions(path: str, letters: int, labels: dict[str, str] | None = None) -> str:
+def _conditions(path: str, letters: int, labels: dict[str, str]) -> str:
     """Rules, with any long list of levels cut short. The result's table has them whole."""
     shorten = partial(textwrap.shorten, width=2 * letters, placeholder=" …", break_on_hyphens=False)
-    named = (rule_label(rule, labels or {}) for rule in path.split(" & "))
+    named = (rule_label(rule, labels) for rule in path.split(" & "))
     rules = (shorten(rule) if " = " in rule else rule for rule in named)
     return wrapped(typeset(" & ".join(rules)), letters)
 
@@ -154,14 +155,15 @@ def split_regression(lines: xr.Dataset, ax: Axes | None = None) -> Axes:
             at, lower, upper = (fitted[name] for name in ("at", "lower", "upper"))
             ax.fill_between(at, lower, upper, color=colour, alpha=0.15, lw=0)
     handles += [ax.plot([], [], dash, color="black")[0] for dash in dashes.values()]
-    labels = [_conditions(side, 30) for side in lines["side"].values]
+    long_names = json.loads(lines.attrs["long_names"])
+    labels = [_conditions(side, 30, long_names) for side in lines["side"].values]
     labels += ["Mean", f"{lines.attrs['quantile']:.0%} quantile"]
     if not np.isnan(lines.attrs["threshold"]):
         ax.axvline(lines.attrs["threshold"], color=style.GREY, ls=":", lw=1)
     layout.label_axis(ax.xaxis, "x", lines["x"].attrs)
     layout.label_axis(ax.yaxis, "y", lines["y"].attrs)
     if lines.attrs["node"] != 1:
-        ax.set_title(_conditions(lines.attrs["within"], 48), fontsize="medium")
+        ax.set_title(_conditions(lines.attrs["within"], 48, long_names), fontsize="medium")
     ax.legend(handles, labels, frameon=False, fontsize="small")
     if is_new:
         layout.move_legends_aside([ax])

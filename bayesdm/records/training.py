@@ -81,6 +81,12 @@ def training_table(
     >>> list(bd.training_table(records, layers))
     ['presence', 'x', 'y', 'quadrature_area', 'crs', 'bio1', 'bio12']
     """
+    if not isinstance(background, Background | Mapping | None):
+        raise TypeError(
+            "background is a design, such as Background(n=5000) or {'target_group': True}, not "
+            f"{type(background).__name__}. For points of your own, add them to the records as "
+            "pseudo-absences."
+        )
     records = _read_records(occurrences, by, reading)
     if background is not None and AREA_COLUMN in records:
         records = leave_out(records, {"pseudo-absence": (records["presence"] == 0).to_numpy()})

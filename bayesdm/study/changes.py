@@ -11,10 +11,16 @@ import bayesdm as bd
 from bayesdm.geo.dimensions import years_of
 from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps, mapped
-from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.study.periods import comparable, each_period, last_label, last_period, spread_positions
+from bayesdm.study.periods import (
+    comparable,
+    each_period,
+    file_suffixes,
+    last_label,
+    last_period,
+    spread_positions,
+)
 from bayesdm.study.sources import noise_by_step
 from bayesdm.support.labels import layer_levels
 
@@ -34,11 +40,10 @@ def range_change(
     """To the last period of a projection, and to the `earlier` ones that have these labels."""
     shared = options.some("ci_prob", "random_seed")
     compare = out.noted(bd.range_change, threshold=threshold, **shared)
-    periods, last = each_period(after), last_label(after)
-    suffixes = {label: f"-{file}" for label, file in file_names(earlier).items()} | {last: ""}
+    periods = each_period(after)
     drawn = [earlier[i] for i in spread_positions(len(earlier), MOST_EARLIER_MAPS)]
     areas, previews = [], {}
-    for label, suffix in suffixes.items():
+    for label, suffix in file_suffixes(earlier, after).items():
         result = compare(idata, *comparable(before, periods[label]))
         sides = {"before_at": last_label(before), "after_at": label}
         named = {side: text for side, text in sides.items() if text}

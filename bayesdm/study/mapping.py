@@ -37,11 +37,15 @@ def _few_times(layers: xr.Dataset) -> xr.Dataset:
 
 
 def mapped(
-    out: Output, analysis: Analysis, layers: xr.Dataset, choose: Analysis = last_period
+    out: Output,
+    analysis: Analysis,
+    layers: xr.Dataset,
+    choose: Analysis = last_period,
+    suffix: str = "",
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """Write the whole result. Return it, and the part that `choose` picks for a figure."""
     result = analysis(layers)
-    out.raster(result)
+    out.raster(result, suffix=suffix)
     out.note(at=last_label(layers))
     return result, _preview(result, analysis, choose(layers))
 

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesdm.geo.dimensions import extra_dims, step_labels
+from bayesdm.study.names import file_names
 
 
 def period_labels(layers: xr.Dataset | xr.DataArray) -> list[str]:
@@ -28,6 +29,12 @@ def last_period[T: (xr.DataArray, xr.Dataset)](layers: T) -> T:
 
 def last_label(layers: xr.Dataset) -> str:
     return period_labels(layers)[-1]
+
+
+def file_suffixes(earlier: list[str], layers: xr.Dataset) -> dict[str, str]:
+    """By label, for these periods and then the last, whose files have no suffix."""
+    suffixes = {label: f"-{file}" for label, file in file_names(earlier).items()}
+    return suffixes | {last_label(layers): ""}
 
 
 def spread_positions(count: int, most: int) -> np.ndarray:

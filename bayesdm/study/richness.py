@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
@@ -13,7 +14,7 @@ from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.study.periods import comparable, last_label
+from bayesdm.study.periods import comparable, each_period, file_suffixes, last_label, period_labels
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.steps import Outcome, Steps
 
@@ -63,11 +64,20 @@ def map_richness(
     steps.run(("richness",), "richness", needs, work)
     for name, file in file_names(plan.projections).items():
         if plan.shares_cells(name):
+            earlier = _earlier_steps(plan, name, outcomes)
             compared: dict[str, Any] = {"before": plan.mapped, "after": plan.projections[name]}
             change = partial(bd.richness_change, fits, **settings)
-            work = partial(_change, analysis=change, options=options, **compared)
-            both = [needs, digests.projections[name]]
+            work = partial(_change, analysis=change, earlier=earlier, options=options, **compared)
+            both = [needs, digests.projections[name], earlier]
             steps.run(("richness change", name), f"richness-change-{file}", both, work)
+
+
+def _earlier_steps(plan: Plan, projection: str, outcomes: list[Outcome]) -> list[str]:
+    """The labels of those before the last, unless a species' map is blank then."""
+    maps = (one.get(plan.main_model, "projection", projection, "map") for one in outcomes)
+    drawn = [one.facts["beyond_by_step"] for one in maps if one]
+    labels = period_labels(plan.projections[projection])[:-1]
+    return [label for label in labels if all(label in steps for steps in drawn)]
 
 
 def _richness(
@@ -82,13 +92,25 @@ def _change(
     analysis: Callable[..., xr.Dataset],
     before: xr.Dataset,
     after: xr.Dataset,
+    earlier: list[str],
     options: RunOptions,
 ) -> None:
-    start, end = comparable(before, after)
-    change = out.noted(analysis)
-    result, shown = mapped(out, lambda new: change(start.sel(x=new["x"], y=new["y"]), new), end)
+    """To the last period of a projection, and to the `earlier` ones that have these labels."""
+    change, periods, averages = out.noted(analysis), each_period(after), []
+    start, _ = comparable(before, after)
+
+    def since_start(new: xr.Dataset) -> xr.Dataset:
+        return change(start.sel(x=new["x"], y=new["y"]), new)
+
+    for label, suffix in file_suffixes(earlier, after).items():
+        _, end = comparable(before, periods[label])
+        result, shown = mapped(out, since_start, end, suffix=suffix)
+        lost, gained, net = (float(shown[name].mean()) for name in ("lost", "gained", "mean"))
+        averages.append({"step": label, "lost": lost, "gained": gained, "net": net})
     _describe(out, result, shown, options)
     out.note(at=last_label(after))
+    if earlier:
+        out.note(by_step=out.table(pd.DataFrame(averages), "-steps"))
 
 
 def _describe(out: Output, result: xr.Dataset, shown: xr.Dataset, options: RunOptions) -> None:

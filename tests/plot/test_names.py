@@ -34,6 +34,8 @@ def test_trees_and_selection_show_long_names():
     sites.attrs["labels"] = {"silt": {"long_name": "Mud"}, "ph": {"long_name": "Acidity"}}
     diagram = bd.plot.cart_tree(bd.cart_tree(bd.CART("fish ~ silt"), sites))
     assert sum(text.get_text().startswith("Mud") for text in diagram.texts) == 2
+    lines = bd.split_regression(bd.CART("fish ~ silt").refit(sites, 0, draws=3, chains=1))
+    assert bd.plot.split_regression(lines).get_legend().texts[0].get_text().startswith("Mud")
     chosen = bd.select_predictors(bd.Linear("fish ~ silt + ph"), sites, folds=2, draws=20, tune=20)
     labels = [text.get_text() for text in bd.plot.selection(chosen).get_yticklabels()]
     assert labels == ["all (2)", "without Acidity (1)"]

@@ -85,3 +85,10 @@ def test_a_survey_joins_the_records_without_an_area():
     assert isinstance(table["soil"].dtype, pd.CategoricalDtype)
     with pytest.raises(ValueError, match="true absences"):
         bd.training_table(RECORDS, SMALL, survey=RECORDS)
+
+
+@pytest.mark.parametrize("background", [400, 0, "points.csv"])
+def test_a_background_that_is_no_design_is_explained(background):
+    layers = bd.datasets.virtual_landscape((10, 12))
+    with pytest.raises(TypeError, match=r"such as Background\(n=5000\)"):
+        bd.training_table(bd.datasets.virtual_occurrences(layers, 5), layers, background=background)

@@ -94,6 +94,25 @@ def test_the_birds_of_a_wide_table_get_occupancy_richness_and_a_sortable_table(
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_richness_changes_by_every_step_of_a_projection(project):
+    for year, warming in {2050: 0, 2090: 3}.items():
+        warmer = (project.layers["bio1"] + warming).to_dataset()
+        bd.write_raster(warmer, project.folder / str(year) / "bio1.tif")
+    projection = """
+        [projections.warm]
+        source = { 2050 = "2050", 2090 = "2090" }
+        unchanged = ["bio12"]
+    """
+    run(project, None, project.with_species("ab"), project.FOREST, project.MAP_ONLY, projection)
+    steps = pd.read_csv(project.out / "richness-change-warm-steps.csv", index_col="step")
+    assert steps.loc[2050].tolist() == [0, 0, 0]
+    assert abs(band(project, "richness-change-warm-2050.tif")).max() == 0
+    lost = float(band(project, "richness-change-warm.tif", "lost").mean())
+    assert 0 < lost == pytest.approx(steps.loc[2090, "lost"])
+    assert f"2090 {lost:.2f}" in project.prose
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_counts_are_mapped_for_a_fixed_effort_with_several_groupings(project):
     table, rng = sites(project), np.random.default_rng(0)
     table = table.assign(hooks=rng.integers(1, 50, 120), boat=[*"abc"] * 40, gear=[*"uv"] * 60)
