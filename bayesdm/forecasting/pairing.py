@@ -4,7 +4,8 @@ import xarray as xr
 
 from bayesdm.formula.design import Design
 from bayesdm.geo.dimensions import extra_dims
-from bayesdm.geo.standard_form import layers_and_settings
+from bayesdm.geo.grid import Grid
+from bayesdm.geo.standard_form import in_order, layers_and_settings
 from bayesdm.support.labels import layer_levels, listing, require_names
 
 WHEN = "before or after"
@@ -13,10 +14,10 @@ WHEN = "before or after"
 def paired_layers(design: Design, before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
     """The layers that a model reads, along one more dimension."""
     before, after = layers_and_settings(before), layers_and_settings(after)
-    if not all(before.indexes[axis].equals(after.indexes[axis]) for axis in "yx"):
-        raise ValueError("before and after lie on different grids. Resample one to the other.")
-    names = design.needed_columns
-    names += [name for name in design.optional_columns if name in {*before, *after}]
+    after = _on_cells_of(before, after)
+    # A group may be a coordinate, as it is after layers.sel(year=2020).
+    given = {*before.variables, *after.variables} - {"y", "x"}
+    names = [*design.needed_columns, *(name for name in design.optional_columns if name in given)]
     sides = []
     for when, layers in {"before": before, "after": after}.items():
         require_names(names, layers.variables, "layer")
@@ -36,3 +37,13 @@ def paired_layers(design: Design, before: xr.Dataset, after: xr.Dataset) -> xr.D
         raise ValueError(f"{listing(recoded)} has other codes in before than in after. Recode one.")
     grid = {name: before[name].variable for name in ("y", "x", "spatial_ref") if name in before}
     return xr.concat(sides, WHEN, data_vars="all").assign_coords(grid)
+
+
+def _on_cells_of(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
+    """Files of one grid may still differ in the order of its cells, or by rounding."""
+    if all(before.indexes[axis].equals(after.indexes[axis]) for axis in "yx"):
+        return after
+    if not Grid.of(in_order(before)).has_cells_of(Grid.of(in_order(after))):
+        raise ValueError("before and after lie on different grids. Resample one to the other.")
+    cells = {axis: before.indexes[axis] for axis in "yx"}
+    return after.sortby(["y", "x"]).sel(cells, method="nearest").assign_coords(cells)

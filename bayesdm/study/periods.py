@@ -44,6 +44,5 @@ def spread_positions(count: int, most: int) -> np.ndarray:
 
 def comparable(before: xr.Dataset, after: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
     """The last map of each, with the very same coordinates, to measure a change between."""
-    start, end = (last_period(side).reset_coords(drop=True) for side in (before, after))
     grid = {name: before[name].variable for name in ("x", "y", "spatial_ref") if name in before}
-    return start.assign_coords(grid), end.assign_coords(grid)
+    return last_period(before).assign_coords(grid), last_period(after).assign_coords(grid)

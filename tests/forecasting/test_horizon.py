@@ -162,6 +162,25 @@ def test_range_change_does_not_ignore_a_group_that_one_side_lacks(given_draws, s
         bd.range_change(idata, layers.drop_vars("site"), layers, 0.5)
 
 
+@pytest.mark.filterwarnings("ignore:.*beyond the training range")
+def test_range_change_heeds_a_group_that_is_a_coordinate(given_draws, series, warming):
+    zeros, layers = np.zeros(8), warming.isel(time=0).rename(bio1="a")
+    others = {"tau": zeros + 1, "group_intercept": np.tile([3.0, -3.0], (8, 1))}
+    idata = given_draws(bd.Logistic("seen ~ a + (1|site)"), series, zeros, [zeros], **others)
+    good, poor = (layers.assign_coords(site=site) for site in sorted(set(series["site"])))
+    lost = bd.range_change(idata, good, poor, 0.5)["lower"].sel(change="lost")
+    assert_allclose(lost, cell_area_km2(layers).where(layers["a"].notnull()).sum())
+
+
+@pytest.mark.filterwarnings("ignore:.*beyond the training range")
+def test_range_change_matches_cells_whatever_their_order_and_rounding(bart, warming):
+    before, after = warming.sel(time=2020), warming.sel(time=2027)
+    south_up = after.sortby("y").assign_coords(x=after["x"].astype("float32"))
+    assert bd.range_change(bart, before, south_up).equals(bd.range_change(bart, before, after))
+    with pytest.raises(ValueError, match="different grids"):
+        bd.range_change(bart, before, after.assign_coords(x=after["x"] + 0.3))
+
+
 def test_a_failure_at_the_last_step_is_a_horizon():
     life = bd.shelf_life(with_widths([0.5, 1.5, 0.5, 1.5, np.nan]))
     assert (life.horizon, life.cause, life.at_least_until) == (3, "width", 2)
