@@ -53,14 +53,14 @@ _QUANTITIES = {
     "vpdmin": ("Minimum VPD", "hPa"),
 }
 _PERIODS = {
-    "Y0": "same year",
-    "Y1": "year before",
+    "Y0": "that year",
+    "Y1": "a year before",
     "Y2": "two years before",
-    "Y0Y1": "change since the year before",
-    "Y1Y2": "change in the year before",
+    "Y0Y1": "change that year",
+    "Y1Y2": "change a year before",
 }
 _LABELS = {
-    quantity + period: {"long_name": f"{name}, {when}", "units": units}
+    quantity + period: {"long_name": f"{name} {when}", "units": units}
     for quantity, (name, units) in _QUANTITIES.items()
     for period, when in _PERIODS.items()
 }

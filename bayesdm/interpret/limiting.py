@@ -13,6 +13,7 @@ from bayesdm.formula.columns import level_positions
 from bayesdm.formula.rows import Rows
 from bayesdm.interpret.grids import encode_value, levels_in
 from bayesdm.interpret.perturbation import Perturber
+from bayesdm.posterior.addends import addends
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
@@ -28,6 +29,8 @@ NO_FACTOR = "(none)"
 ROUNDINGS = 32
 # Predictions held at once: one for each row, candidate and draw.
 MOST_VALUES = 2**24
+# Within a hurdle, what an offset adds differs a little from draw to draw.
+_DRAWS_OF_AN_OFFSET = 20
 
 
 @for_each_level
@@ -65,7 +68,7 @@ def limiting_factor(
     reference
         Values by name, in place of the defaults: the mean among the presences, or the most common
         level of a category or two-valued predictor. For a numeric response, the rows above its
-        mean stand for the presences.
+        mean, net of any offset, stand for the presences.
     target
         For three or more classes, the one whose probability is limited.
     keep_probabilities
@@ -150,6 +153,7 @@ def _reference_values(
     require_names(given, fit.design.names, "predictor")
     found = observed(fit)
     response, weights = found.observed_mean, found.counts
+    response = _net_of_offset(fit, found.rows, response)
     is_known = ~np.isnan(response) & (weights > 0)
     typical = np.average(response[is_known], weights=weights[is_known])
     is_present = is_known & (response > typical if output is None else response == output)
@@ -169,6 +173,15 @@ def _reference_values(
         else:
             values.append(float(pd.Series(counts).groupby(present).sum().idxmax()))
     return values
+
+
+def _net_of_offset(fit: Fit, rows: Rows, response: np.ndarray) -> np.ndarray:
+    """Or rows of much effort would pass for good habitat."""
+    for addend in addends(fit.thinned(_DRAWS_OF_AN_OFFSET)):
+        if addend.role == "offset":
+            with np.errstate(divide="ignore"):
+                return fit.link.exact_inverse(fit.link(response) - addend(rows).mean(axis=1))
+    return response
 
 
 def _in_words(fit: Fit, positions: list[int], values: list[float]) -> str:

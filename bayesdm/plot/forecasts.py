@@ -26,6 +26,8 @@ from bayesdm.posterior.fit import Fit
 from bayesdm.support.labels import listing, with_levels
 
 _SERIES_SIZE = (5.2, 3.5)
+# The share of a panel's height that one entry of its legend takes.
+_LEGEND_LINE = 0.085
 _PART_COLOURS = {
     "param_var": style.BLUE,
     "env_var": style.ORANGE,
@@ -132,7 +134,8 @@ def variance(decomposition: xr.Dataset, share: bool = False, ax: Any = None) -> 
             labels=[labels[name] for name in shown],
             colors=[colours[name] for name in shown],
         )
-        ax.set(ylabel=label, ylim=(0, 1 if share else (1 + 0.08 * len(shown)) * ax.get_ylim()[1]))
+        below_legend = max(1 - _LEGEND_LINE * len(shown), 0.3)
+        ax.set(ylabel=label, ylim=(0, 1 if share else ax.get_ylim()[1] / below_legend))
         ax.margins(x=0)
 
     return _draw_series(parts, "param_var", draw, ax, frameon=share, reverse=True)

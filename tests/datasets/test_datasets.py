@@ -94,4 +94,4 @@ def test_yearly_values_equal_those_that_the_authors_extracted_in_r(real):
     for name in ("pptY0", "tmaxY0Y1", "vpdminY2"):
         np.testing.assert_allclose(table[name], recent[name], rtol=1e-5, atol=1e-5)
     assert table.attrs["labels"] == flowering.attrs["labels"]
-    assert table.attrs["labels"]["pptY1"]["long_name"] == "Precipitation, year before"
+    assert table.attrs["labels"]["pptY1"]["long_name"] == "Precipitation a year before"

@@ -3,6 +3,7 @@ import pickle
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -83,6 +84,9 @@ def test_limiting_factor_equals_brute_force(case, fresh_table):
     design = Fit(case.idata).design
     response, rows = case.table[design.response], fresh_table.head(25)
     has_classes = design.response == "kind"
+    if "effort" in design.other_columns:
+        effort = case.table["effort"]
+        response = response / effort if design.family.link.is_log else response - np.log(effort)
     present = case.table[response == "wood" if has_classes else response > response.mean()]
     reference = {name: present[name].mean() for name in ("heat", "rain")}
     reference |= {name: present[name].mode()[0] for name in ("soil", "burnt")}
@@ -180,3 +184,11 @@ def test_the_reference_of_a_limiting_factor_follows_the_case_weights():
     result = bd.limiting_factor(model.refit(table, 0, chains=1, draws=5, tune=5), table[:2])
     expected = np.average(table["bio1"], weights=table["weight"] * table["presence"])
     assert result.attrs["reference"] == f"bio1 = {expected:.6g}"
+
+
+def test_the_reference_of_a_limiting_factor_follows_the_rate_and_not_the_effort():
+    table = pd.DataFrame({"heat": [10, 11, 12, 13] * 5, "hours": [1, 1, 100, 100] * 5})
+    table["count"] = table["hours"] * ([5, 5, 1, 0] * 5)
+    model = bd.GLM("count ~ heat + offset(log(hours))", family="poisson")
+    fit = model.refit(table, 0, chains=1, draws=5, tune=10)
+    assert bd.limiting_factor(fit, table).attrs["reference"] == "heat = 10.5"
