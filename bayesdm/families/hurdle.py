@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdm.families.family import Family
 from bayesdm.families.gamma import Gamma
-from bayesdm.families.truncated import TruncatedNegativeBinomial, TruncatedPoisson
+from bayesdm.families.truncated import TruncatedCount, TruncatedNegativeBinomial, TruncatedPoisson
 
 # What a hurdle takes as its dispersion, for each row and draw: the chance of any amount; the
 # amount family's own mean, per unit of the hurdle's; and that family's dispersion.
@@ -24,6 +24,12 @@ class HurdleFamily(Family):
     dispersion = "hurdle"
     part_subjects = ("presence", "{} where present")
     loss_name = "Tweedie deviance"
+
+    @classmethod
+    def takes(cls, amounts: type[Family]) -> bool:
+        """Whether that is the family of its amounts, before or after zeros are cut off."""
+        own = cls.above_zero
+        return amounts is own or (issubclass(own, TruncatedCount) and amounts is own.uncut)
 
     def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
         return {"is negative, and an amount cannot be. Correct it, or set it to NaN": y < 0}

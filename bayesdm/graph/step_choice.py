@@ -9,6 +9,7 @@ from pymc.step_methods.compound import Competence
 from bayesdm.graph.affine import NotRecognisedError, Reader
 from bayesdm.graph.density import Density, Differentiable
 from bayesdm.graph.dependence import Point
+from bayesdm.graph.lost_draws import SAMPLED
 from bayesdm.graph.recognition import Recognised, read_form
 from bayesdm.graph.steps import Backfit, MetropolisBackfit, TermInModel, TermStep
 from bayesdm.graph.variable import DrawRV, source_of
@@ -68,6 +69,7 @@ def _step(
 ) -> TermStep:
     """The fastest step that is right for the term."""
     source, name = term.source, term.draw.name
+    SAMPLED.add(source)
     if source.sampler == "backfit":
         try:
             kind, conditional = _exact_step(model, term, start, compile_kwargs)

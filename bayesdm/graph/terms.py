@@ -7,8 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-# Importing the last two registers them with PyTensor and PyMC.
-from bayesdm.graph import evaluation, lost_draws, step_choice  # noqa: F401
+# Importing step_choice registers the steps with PyMC, and the check for lost draws with PyTensor.
+from bayesdm.graph import evaluation, step_choice  # noqa: F401
 from bayesdm.graph.calls import Call
 from bayesdm.graph.columns import Columns
 from bayesdm.graph.packing import as_array

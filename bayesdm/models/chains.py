@@ -25,6 +25,8 @@ from bayesdm.support.parallel import run_threads
 
 _SAMPLE_DIMS = ("chain", "draw")
 _SHORTEST_PILOT, _LONGEST_PILOT = 20, 60
+# Rows, or their weights, for each distinct value. A few more copies leave a usable mode.
+_MOST_COPIES = 1.1
 
 
 class Chain[D](Protocol):
@@ -150,6 +152,7 @@ class Plan:
 
     def sample(self, options: Mapping[str, Any]) -> xr.DataTree:
         """The whole fit, given the options that `Sampling.settled` gives."""
+        _require_errors_to_measure(self.training)
         plan = self.piloted(lambda plan, *given: plan.start(plan.likelihood(), *given), options)
         fit = plan.assemble(plan.run(options))
         fit["posterior"].attrs |= {"tuning_steps": options["tune"], "thin": options["thin"]}
@@ -187,6 +190,25 @@ class Plan:
         assert self.trees is not None
         snapshots = [draw.trees for chain in draws for draw in chain if draw.trees is not None]
         return to_forest(snapshots, self.trees.coded)
+
+
+def _require_errors_to_measure(training: Training) -> None:
+    """Copies of a value that a term can match seem free of error, so the posterior is improper."""
+    design = training.design
+    if design.family.is_discrete or not design.family.dispersion:
+        return
+    rows = len(training.y) if training.weights is None else training.weights.sum()
+    for term in design.terms:
+        if (units := term.free_units(training.rows)) is None:
+            continue
+        values = np.unique(np.column_stack([units, training.y, training.offset]), axis=0)
+        if rows > _MOST_COPIES * len(values) and len(values) == len(np.unique(units, axis=0)):
+            raise ValueError(
+                f"Each place or group of {term} has one value of {design.response!r}, which "
+                "repeated rows or weights count several times. The term would match those values "
+                "exactly and leave no error. Keep one row for each, and divide any weights by "
+                "their mean; or leave the term out."
+            )
 
 
 def assemble_with_trees(

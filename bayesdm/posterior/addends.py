@@ -33,12 +33,8 @@ def addends(fit: Fit) -> list[Addend]:
         return [Addend(term.label, term.role, term, whole.only([term.label])) for term in terms]
     roles = dict.fromkeys(term.role for term in fit.design.all_terms)
     roles.pop("environment")
-    return [Addend(role, role, None, whole, _without(fit, role)) for role in roles]
-
-
-def _without(fit: Fit, role: str) -> Component:
-    design = fit.design.without({role})
-    return Component(design, {term.label: term.effect(fit) for term in design.terms})
+    without = {role: fit.predictor_of(fit.design.without({role})) for role in roles}
+    return [Addend(role, role, None, whole, without[role]) for role in roles]
 
 
 def member_means(values: np.ndarray, member_of_draw: np.ndarray | None) -> np.ndarray:

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesdm.formula.terms.grouped import Grouped
-from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.posterior.contents import example_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level, has_levels
@@ -28,6 +26,12 @@ class _Findings(NamedTuple):
     drift: float
     divergences: int
     problems: list[str]
+
+
+class _Parameter(NamedTuple):
+    draws: np.ndarray  # (chain, draw)
+    is_beside_trees: bool
+    must_converge: bool
 
 
 def diagnose(
@@ -75,11 +79,13 @@ def _diagnose(idata: xr.DataTree, component: str | None) -> xr.Dataset:
     fit.require_posterior("diagnose")
     predictions = _predictions(fit)
     parameters = _parameters(fit)
-    draws = np.concatenate([*(values[None] for values in parameters.values()), predictions])
+    draws = np.concatenate([*(each.draws[None] for each in parameters.values()), predictions])
     names = [*parameters, *(f"prediction[{i}]" for i in range(len(predictions)))]
     r_hat, ess_bulk, ess_tail = _rank_statistics(draws, fit.draw_kind == "balanced")
     findings = _examine(fit, predictions)
     verdict = _verdict(fit, findings, r_hat[len(parameters) :])
+    if not findings.problems:
+        verdict = " ".join([verdict, *_rough_intervals(parameters, ess_bulk[: len(parameters)])])
     columns = {"r_hat": r_hat, "ess_bulk": ess_bulk, "ess_tail": ess_tail}
     columns["mc_error"] = np.sqrt(_ratio(_mean_variance(draws), draws.var(axis=(1, 2))))
     attrs = {
@@ -110,18 +116,22 @@ def _predictions(fit: Fit) -> np.ndarray:
     return _by_chain(fit, fit.linear_predictor(fit.rows[rows], "response"))
 
 
-def _parameters(fit: Fit) -> dict[str, np.ndarray]:
-    """(chain, draw) for each scalar parameter and coefficient."""
+def _parameters(fit: Fit) -> dict[str, _Parameter]:
+    """Each scalar parameter and coefficient. Those of a component start with its name."""
+    if fit.member_of_draw is not None:  # Its variables only say where each draw comes from.
+        return {}
+    parts = {f"{name}_": part for name, part in fit.components.items() if part.design != fit.design}
+    scalars = (str(name) for name, variable in fit.posterior.items() if variable.ndim == 2)
+    own = {name: fit.parameter(name) for name in scalars if not name.startswith(tuple(parts))}
+    for term in fit.design.terms:
+        own |= term.coefficients(fit)
+    summaries = {name for term in fit.design.terms for name in term.chain_summaries}
     found = {}
-    # An ensemble's own variables only say where each of its draws comes from.
-    variables = fit.posterior.data_vars if fit.member_of_draw is None else {}
-    for name, variable in variables.items():
-        values = _by_chain(fit, fit.parameter(str(name)).T)
-        if variable.ndim == 2:
-            found[str(name)] = values[0]
-        elif name == "beta":
-            labels = variable["term"].to_numpy()
-            found |= {f"{name}[{label}]": v for label, v in zip(labels, values, strict=True)}
+    for name, values in own.items():
+        must_converge = fit.draw_kind == "posterior" and name not in summaries
+        found[name] = _Parameter(_by_chain(fit, values)[0], fit.has_forest, must_converge)
+    for prefix, part in parts.items():
+        found |= {prefix + name: parameter for name, parameter in _parameters(part).items()}
     return found
 
 
@@ -188,7 +198,7 @@ def _examine(fit: Fit, predictions: np.ndarray) -> _Findings:
         problems.append(
             f"The chains were still settling (they drifted {drift:.2f} posterior sd): raise tune."
         )
-    if unsettled := _unsettled_parameters(fit):
+    if unsettled := [name for name, each in _parameters(fit).items() if _is_unsettled(each)]:
         problems.append(f"The chains disagree on {', '.join(unsettled)}: raise tune and draws.")
     for name, member in fit.components.items() if fit.member_of_draw is not None else ():
         if member.has_posterior:
@@ -202,29 +212,24 @@ def _examine(fit: Fit, predictions: np.ndarray) -> _Findings:
     return _Findings(mc_error, drift, divergences, problems)
 
 
-def _unsettled_parameters(fit: Fit) -> list[str]:
-    if fit.draw_kind != "posterior" or len(fit.sample_coords["draw"]) < 20:
-        return []
-    prefixes = tuple(f"{name}_" for name in fit.components)
-    own = {name: v for name, v in _parameters(fit).items() if not name.startswith(prefixes)}
-    if not fit.has_forest:
-        unsettled = [name for name, v in own.items() if _split_r_hat(v[None])[0] > HIGHEST_R_HAT]
-    else:
-        beside = {name: v for name, v in own.items() if name.startswith(_names_beside_trees(fit))}
-        unsettled = [name for name, v in beside.items() if _mean_variance(v[None])[0] > v.var() / 4]
-    for prefix, part in zip(prefixes, fit.components.values(), strict=True):
-        if part.design != fit.design:
-            unsettled += [prefix + name for name in _unsettled_parameters(part)]
-    return unsettled
+def _is_unsettled(parameter: _Parameter) -> bool:
+    draws = parameter.draws[None]
+    if not parameter.must_converge or draws.shape[2] < 20:
+        return False
+    if parameter.is_beside_trees:
+        return _mean_variance(draws)[0] > draws.var() / 4
+    return _split_r_hat(draws)[0] > HIGHEST_R_HAT
 
 
-def _names_beside_trees(fit: Fit) -> tuple[str, ...]:
-    """How the names of the dispersion and of the other terms' parameters start."""
-    names = [f"{term.kind}_" for term in fit.design.terms if not term.is_main]
-    names += [term.sd_name for term in fit.design.terms_of(Grouped)]
-    if fit.design.terms_of(LinearTerm):
-        names.append("beta")
-    return (*names, fit.family.dispersion) if fit.family.dispersion else tuple(names)
+def _rough_intervals(parameters: dict[str, _Parameter], ess: np.ndarray) -> list[str]:
+    """A parameter can mix well enough for predictions, and too slowly for its own interval."""
+    rough = [
+        f"{name} ({effective:.0f})"
+        for (name, parameter), effective in zip(parameters.items(), ess, strict=True)
+        if parameter.must_converge and effective < FEWEST_DRAWS
+    ]
+    advice = "Raise draws before you report the interval of a parameter with few effective draws"
+    return [f"{advice}: {', '.join(rough)}."] if rough else []
 
 
 def _verdict(fit: Fit, findings: _Findings, r_hat: np.ndarray) -> str:

@@ -213,8 +213,12 @@ class Fit:
 
     @cached_property
     def linear_predictor(self) -> Component:
-        effects = {term.label: term.effect(self) for term in self.design.terms}
-        return Component(self.design, effects, self.dispersion)
+        return self.predictor_of(self.design)
+
+    def predictor_of(self, design: Design) -> Component:
+        """The linear predictor of the fit's design, or of one that lacks some of its terms."""
+        effects = {term.label: term.effect(self) for term in design.terms}
+        return Component(design, effects, self.dispersion)
 
     @cached_property
     def _x(self) -> np.ndarray:
@@ -246,12 +250,17 @@ class Fit:
 
     @property
     def refit_table(self) -> pd.DataFrame:
-        """What the specification can be fitted to again. It may have several rows for a unit."""
+        """What the specification can be fitted to again. For detection, the occupied sites."""
+        if self.design.unit is None or self.component_names:
+            return self.given_table
+        return to_occupied_sites(self.table, self.design.unit, self.y)
+
+    @property
+    def given_table(self) -> pd.DataFrame:
+        """The training table as a user would pass it, which may have several rows for a unit."""
         unit = self.design.unit
-        if unit is None:
+        if unit is None or not self.component_names:
             return self.table
-        if not self.component_names:
-            return to_occupied_sites(self.table, unit, self.y)
         visits, *others = (fit.table for fit in self.simple_fits if not fit.component_names)
         by_visit = self.table.set_index(unit).loc[visits[unit]]
         for other in (*others, by_visit):

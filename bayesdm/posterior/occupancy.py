@@ -1,5 +1,7 @@
 """What an occupancy model says of the sites that were visited."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -11,6 +13,7 @@ from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.sites import Histories
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
+from bayesdm.support.warning import warn
 
 # Longer histories are too many to be counted apart, so only their detections are counted.
 _MOST_VISITS_SPELT_OUT = 4
@@ -102,7 +105,7 @@ def check_histories(
     MacKenzie and Bailey (2004), doi:10.1198/108571104X3361.
     """
     check_probability(ci_prob)
-    sites = _histories(Fit(idata, Options.among(locals())), table)
+    sites = _complete(_histories(Fit(idata, Options.among(locals())), table))
     rng = np.random.default_rng(random_seed)
     counts: dict[str, np.ndarray] = {}
     for block in _blocks(sites):
@@ -125,6 +128,16 @@ def _histories(fit: Fit, visits: pd.DataFrame | None) -> Histories:
             "model. Fit bayesdm.Occupancy."
         )
     return sites
+
+
+def _complete(sites: Histories) -> Histories:
+    """The sites that can be simulated. Any other would seem never to have a detection."""
+    is_known = ~np.isnan(replace(sites, fit=sites.fit.thinned(1)).mean()[:, 0])
+    if not is_known.any():
+        raise ValueError("No site has all the predictors at all its visits. Fill or drop the gaps.")
+    if not is_known.all():
+        warn(f"Left out {(~is_known).sum():,} of {len(sites):,} sites with missing values.")
+    return sites[is_known]
 
 
 def _blocks(sites: Histories) -> list[Histories]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from bayesdm.formula.encoding import encode_response, encode_table
 from bayesdm.formula.visits import require_constant_within, site_positions, to_occupied_sites
@@ -24,7 +25,7 @@ class Histories(Observed):
 
     @classmethod
     def of(cls, fit: Fit, table: pd.DataFrame | None, encode: Encoder) -> Self:
-        visits = fit.refit_table if table is None else _made(fit, table)
+        visits = fit.given_table if table is None else _made(fit, table)
         site_of_visit = site_positions(visits, str(fit.design.unit))[0]
         sites = Observed.of(fit, table if table is None else cls.one_row_each(fit, visits), encode)
         return cls(fit, sites.rows, sites.y, None, None, visits, site_of_visit, encode)
@@ -61,12 +62,12 @@ class Histories(Observed):
         return self.occupancy() * -np.expm1(self._summed_log(1 - self.detection()))
 
     def log_density(self) -> np.ndarray:
-        occupied, empty = self._joint_log_chances()
-        return np.logaddexp(occupied, empty)
+        with np.errstate(invalid="ignore"):  # A site with a missing value is NaN.
+            return np.logaddexp(*self._joint_log_chances())
 
     def occupancy_given_history(self) -> np.ndarray:
         occupied, empty = self._joint_log_chances()
-        return np.exp(occupied - np.logaddexp(occupied, empty))
+        return expit(occupied - empty)
 
     def simulate_visits(self, rng: np.random.Generator) -> np.ndarray:
         """(visit, draw): new detections, at sites whose states are new too."""
@@ -82,8 +83,7 @@ class Histories(Observed):
         occupancy, detection = self.occupancy(), self.detection()
         history = self._summed_log(np.where(self.seen[:, None] == 1, detection, 1 - detection))
         empty = np.where(self.y[:, None] == 1, -np.inf, _log(1 - occupancy))
-        with np.errstate(invalid="ignore"):
-            return _log(occupancy) + history, empty
+        return _log(occupancy) + history, empty
 
     def _summed_log(self, chances: np.ndarray) -> np.ndarray:
         return self._visits_by_site @ _log(chances)

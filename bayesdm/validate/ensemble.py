@@ -30,7 +30,13 @@ from bayesdm.support.warning import warn
 from bayesdm.validate import stacking
 from bayesdm.validate.folding import planned_folds
 from bayesdm.validate.refitting import written_specification
-from bayesdm.validate.trials import Trial, held_out_columns, named_models, shared_rows
+from bayesdm.validate.trials import (
+    Trial,
+    held_out_columns,
+    named_models,
+    shared_rows,
+    shared_weights,
+)
 
 _DRAWS = 1000
 # Unless the user sets them. Weights need only the folds' mean predictions and densities.
@@ -153,7 +159,8 @@ class Ensemble(Specification):
         family = _family(term.designs)
         like = next((d for d in term.designs if d.family == family), None)
         like = like or replace(term.designs[0], size=None)
-        like = replace(like, reserved=(*like.reserved, *filter(None, [self.column])))
+        reserved = (*like.reserved, *filter(None, [self.column]))
+        like = replace(like, reserved=reserved, weights=shared_weights(term.designs))
         return combined_training(term, like, family, table)
 
 

@@ -81,7 +81,7 @@ def evaluate(
     check_probability(ci_prob)
     fit = Fit(idata, Options.among(locals()))
     scorer = Scorer.of(fit, threshold)
-    pairs = _scorable(fit, fit.refit_table if table is None else table)
+    pairs = _scorable(fit, fit.given_table if table is None else table)
     left_out, pairs = int((~pairs.is_complete).sum()), pairs[pairs.is_complete]
     around, y, predicted = _neighbourhood(pairs), pairs.y, pairs.predicted
 

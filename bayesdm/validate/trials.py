@@ -1,7 +1,7 @@
 """Fitting several models without each of the same folds."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -80,9 +80,7 @@ class Trial:
 
     @property
     def weights(self) -> str | None:
-        """The column that weights every model's scores, if all were fitted with it."""
-        first, *others = {design.weights for design in self.designs.values()}
-        return None if others else first
+        return shared_weights(self.designs.values())
 
     def is_scored(self, table: pd.DataFrame) -> np.ndarray:
         """The rows on which every model can be scored."""
@@ -91,6 +89,12 @@ class Trial:
         for design in self.designs.values():
             is_scored &= design.family.is_scored(encode_optional(table, design.size))
         return is_scored
+
+
+def shared_weights(designs: Iterable[Design]) -> str | None:
+    """The column that weights every model's scores, if all were fitted with it."""
+    first, *others = {design.weights for design in designs}
+    return None if others else first
 
 
 def held_out_columns(outcomes: Mapping[tuple[str, int], Outcome]) -> dict[str, np.ndarray]:
@@ -134,7 +138,10 @@ def shared_rows(
         name: (own if len(own.table) == len(shared) else models[name].prepare(shared)).design
         for name, own in prepared.items()
     }
-    kinds = {(d.response, d.classes, d.unit, d.family.needs_size): n for n, d in designs.items()}
+    kinds = {
+        (d.response, d.classes, d.unit, d.family.needs_size and d.size): name
+        for name, d in designs.items()
+    }
     if len(kinds) > 1:
         raise ValueError(
             f"{listing(kinds.values())} differ in their response, or in whether it is a class, a "

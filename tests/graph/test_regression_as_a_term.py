@@ -61,6 +61,8 @@ def test_a_trace_without_the_term_is_not_filled_in_from_the_prior(spec):
         trace = pm.sample(**SHORT, var_names=["step", "f"])
         with pytest.raises(ValueError, match="lacks f_draw"):
             pm.sample_posterior_predictive(trace, progressbar=False)
+        with pytest.raises(ValueError, match="lacks f_draw"):
+            pm.sample_posterior_predictive(trace.posterior.to_dataset()[["f"]], progressbar=False)
         asked = pm.sample_posterior_predictive(trace, var_names=["y", "f_draw"], progressbar=False)
     assert asked.posterior_predictive["y"].std("draw").mean() > 1.5
 

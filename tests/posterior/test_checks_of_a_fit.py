@@ -99,3 +99,24 @@ def test_a_weighted_tree_gives_no_log_likelihood(table, weighting):
     fit = model.refit(table.assign(effort=1 + np.arange(len(table)) % 3), 0, draws=5)
     with pytest.raises(ValueError, match="cross_validate"):
         bd.log_likelihood(fit)
+
+
+def test_the_verdict_names_a_parameter_that_is_too_slow_for_its_own_interval(grouped):
+    idata = grouped[1].copy()
+    tau = idata["posterior"]["tau"]
+    wave = np.sin(np.arange(100) * 2 * np.pi / 50 + np.arange(4)[:, None])
+    idata["posterior"]["tau"] = tau.copy(data=1 + 0.1 * wave)
+    report = bd.diagnose(idata, quiet=True)
+    assert f"tau ({float(az.ess(idata)['tau']):.0f})" in report.attrs["verdict"]
+    assert not report.attrs["run_longer"]
+
+
+@pytest.mark.parametrize("term", ["field(east, north)", "(1|east)"])
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_copies_that_a_term_would_match_exactly_are_refused(term, family):
+    plots = pd.DataFrame(np.random.default_rng(0).random((30, 3)), columns=["kg", "east", "north"])
+    model = bd.GLM(f"kg ~ {term}", family=family)
+    with pytest.raises(ValueError, match="count several times"):
+        model.fit(pd.concat([plots, plots]))
+    with pytest.raises(ValueError, match="count several times"):
+        model.replace(weights="w").fit(plots.assign(w=2))

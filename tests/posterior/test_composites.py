@@ -60,3 +60,45 @@ def test_detection_alone_has_a_likelihood_at_the_sites_known_to_be_occupied():
     found = bd.log_likelihood(fit, component="detection")["log_likelihood"]["response"]
     # A visit counts if another visit to its site had a detection.
     np.testing.assert_allclose(found, stats.bernoulli(chance).logpmf([1, 1, 0] * 10), 1e-5)
+
+
+@cache
+def occupancy():
+    rng = np.random.default_rng(0)
+    visits = pd.DataFrame({"site": np.repeat(range(60), 3), "wind": rng.normal(size=180)})
+    visits["seen"] = (visits["site"] % 3 > 0) & (rng.normal(size=180) > visits["wind"])
+    model = bd.Occupancy(bd.Logistic("seen ~ 1"), bd.Logistic("seen ~ wind"))
+    return model.refit(visits, 0, chains=1, draws=40, tune=10, thin=1), visits
+
+
+def test_detection_is_scored_on_each_visit_that_another_shows_to_be_at_an_occupied_site():
+    fit, visits = occupancy()
+    fair = visits[visits.groupby("site")["seen"].transform("sum") > visits["seen"]]
+    errors = bd.predict(fit, fair, component="detection")["mean"].values - fair["seen"]
+    brier = bd.evaluate(fit, component="detection").loc["brier", "estimate"]
+    assert brier == pytest.approx(np.mean(errors**2), rel=1e-5)
+
+
+def test_sites_with_gaps_are_not_simulated_as_never_detected():
+    fit, visits = occupancy()
+    gappy = visits.assign(wind=visits["wind"].mask(visits.index < 58))
+    with pytest.warns(UserWarning, match="Left out 20 of 60 sites"):
+        assert bd.check_histories(fit, gappy).equals(bd.check_histories(fit, visits[60:]))
+
+
+def test_diagnose_lists_the_coefficients_of_components():
+    fit = occupancy()[0]
+    found = bd.diagnose(fit, quiet=True).sel(quantity="detection_beta[wind]", drop=True)
+    alone = bd.diagnose(fit, quiet=True, component="detection").sel(quantity="beta[wind]")
+    assert found["ess_bulk"] == alone["ess_bulk"]
+
+
+def test_an_ensemble_of_like_hurdles_has_their_variance_of_groups():
+    table = hurdle()[1]
+    member = bd.Hurdle(bd.Logistic("count ~ 1"), bd.GLM("count ~ (1|site)", family="poisson"))
+    fit = bd.Ensemble([member, member], folds=2).refit(table, 0, chains=1, draws=30, tune=20)
+    whole, one = (
+        bd.variance_partition(fit, component=name)["mean"].sel(measure="variance", source="group")
+        for name in (None, "Hurdle 1")
+    )
+    assert float(whole) == pytest.approx(float(one), rel=0.3)

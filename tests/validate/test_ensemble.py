@@ -107,3 +107,31 @@ def test_members_must_share_a_response(table):
         bd.Ensemble([bd.Logistic("seen ~ rain"), bd.Linear("heat ~ rain")]).fit(table)
     with pytest.raises(TypeError, match="two or more specifications"):
         bd.Ensemble([bd.Logistic("seen ~ rain")])
+
+
+def test_tiny_amounts_keep_their_size_and_only_shared_weights_count(table):
+    tiny = table[:60].assign(per_m2=lambda t: 1e-10 * np.exp(t["rain"] + t["heat"]), w=[1, 3] * 30)
+    members = [
+        bd.GLM("per_m2 ~ rain", family="gamma", weights="w"),
+        bd.GLM("per_m2 ~ heat", family="gamma"),
+    ]
+    fit = bd.Ensemble(members, folds=2).refit(tiny, 0, chains=1, draws=20, tune=10)
+    each = [bd.predict(fit, tiny, component=name)["mean"] for name in ("GLM 1", "GLM 2")]
+    mean = bd.predict(fit, tiny)["mean"].values
+    np.testing.assert_allclose(mean, bd.ensemble_weights(fit).values @ each, rtol=0.1)
+    mae = bd.evaluate(fit).loc["mae", "estimate"]
+    np.testing.assert_allclose(mae, np.abs(mean - tiny["per_m2"]).mean(), rtol=1e-5)
+
+
+def test_mixed_families_say_why_they_cannot_be_simulated(table):
+    members = [bd.GLM("n ~ rain", family=name) for name in ("poisson", "negative_binomial")]
+    counts = table[:40].assign(n=np.arange(40) % 5)
+    fit = bd.Ensemble(members, folds=2).refit(counts, 0, chains=1, draws=10, tune=10)
+    with pytest.raises(ValueError, match="mixes families"):
+        bd.posterior_predictive(fit)
+
+
+def test_shares_of_different_trials_are_not_mixed(table):
+    members = [bd.GLM("seen ~ rain", trials=name) for name in ("few", "many")]
+    with pytest.raises(ValueError, match="differ in their response"):
+        bd.Ensemble(members).prepare(table.assign(few=2, many=9))

@@ -90,10 +90,7 @@ class Combined(Term):
     def part(self, position: int, whole: "Fit", component: "Fit") -> "Part":
         """The draws of one component, with only the terms that this term has kept."""
         design = self.designs[position]
-        predictor = replace(
-            component.linear_predictor.only(term.label for term in design.terms), design=design
-        )
-        return Part(position, whole.design.predictors, predictor)
+        return Part(position, whole.design.predictors, component.predictor_of(design))
 
 
 @dataclass(frozen=True)

@@ -183,6 +183,9 @@ class Grouped(Term):
     def in_new_groups(self, rows: Rows) -> list[np.ndarray]:
         return [self.ids(rows) < 0]
 
+    def free_units(self, rows: Rows) -> np.ndarray | None:
+        return None if self.slope else self.ids(rows)
+
     def effect(self, fit: "Fit") -> "GroupEffect":
         known = np.ascontiguousarray(fit.parameter(self.name).T)
         chains, draws = fit.sample_coords.values()
@@ -190,7 +193,7 @@ class Grouped(Term):
         return GroupEffect(self, fit.design, known, tau, chains, draws, fit.random_seed)
 
     def variance(self, fit: "Fit") -> np.ndarray:
-        mean_square = np.mean(self.multiplier(fit.design, fit.rows) ** 2)
+        mean_square = np.average(self.multiplier(fit.design, fit.rows) ** 2, weights=fit.weights)
         return fit.parameter(self.sd_name) ** 2 * mean_square
 
 

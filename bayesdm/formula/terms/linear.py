@@ -109,6 +109,12 @@ class LinearTerm(Term):
         )
         return [block]
 
+    def coefficients(self, fit: "Fit") -> dict[str, np.ndarray]:
+        if "beta" not in fit.posterior:
+            return {}
+        names = (f"beta[{label}]" for label in fit.posterior["term"].to_numpy())
+        return dict(zip(names, fit.parameter("beta").T, strict=True))
+
     def effect(self, fit: "Fit") -> "LinearEffect":
         by_name = {column.name: column for column in self.matrix_columns(fit.design)}
         columns = [by_name[name] for name in self.fitted_columns]

@@ -41,7 +41,9 @@ class Members(Combined):
             if self.lender is not None and not fit.component(self.names[position]).has_posterior:
                 spread = self._draws(fit, self.lender, source[places])
             shares.append(_Share(places, own, spread))
-        return MemberEffect(fit.family, shares, fit.n_draws)
+        # An amount may be in units that make every value tiny.
+        scale = min(float(fit.y.mean()), 1) if fit.link.is_log else 1
+        return MemberEffect(fit.family, shares, fit.n_draws, _LEAST_MEAN * scale)
 
     def _draws(self, fit: "Fit", position: int, wanted: np.ndarray) -> "_Draws":
         member, columns = fit.component(self.names[position]).narrowed_to(wanted)
@@ -74,6 +76,7 @@ class MemberEffect(Effect):
     family: Family
     shares: list[_Share]
     draws: int
+    least: float
 
     def __call__(self, rows: Rows) -> np.ndarray:
         mean, link = np.empty((len(rows), self.draws)), self.family.link
@@ -84,7 +87,7 @@ class MemberEffect(Effect):
             mean[:, share.places] = values
         if link.is_identity:
             return mean
-        return link(mean.clip(_LEAST_MEAN, 1 - _LEAST_MEAN if link.is_bounded else None))
+        return link(mean.clip(self.least, 1 - self.least if link.is_bounded else None))
 
     def dispersion(self, rows: Rows) -> np.ndarray | None:
         """Each draw's own, or its lender's. There is none unless all are of the one family."""
@@ -105,7 +108,7 @@ class MemberEffect(Effect):
         centre = draws.mean(axis=1, keepdims=True)
         room = np.ones_like(estimate)
         if not self.family.link.is_identity:
-            room = estimate / np.maximum(centre, _LEAST_MEAN)
+            room = estimate / np.maximum(centre, self.least)
         if self.family.link.is_bounded:
-            room = np.minimum(room, (1 - estimate) / np.maximum(1 - centre, _LEAST_MEAN))
+            room = np.minimum(room, (1 - estimate) / np.maximum(1 - centre, self.least))
         return estimate + room * (draws - centre)

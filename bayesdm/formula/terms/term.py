@@ -97,6 +97,8 @@ class Term(ABC):
     role: ClassVar[str] = "environment"
     # Whether it is flat but for steps within the training range, as trees are.
     is_stepwise: ClassVar[bool] = False
+    # Its scalars in the posterior that only describe a chain's state, and need not converge.
+    chain_summaries: ClassVar[tuple[str, ...]] = ()
     # Any dataclasses of its own that its fields hold, which loading a fit has to find by name.
     records: ClassVar[tuple[type, ...]] = ()
 
@@ -177,6 +179,10 @@ class Term(ABC):
         """For each of its groupings, whether each row is in a group that training lacked."""
         return []
 
+    def free_units(self, rows: Rows) -> np.ndarray | None:
+        """Each row's place or group, if the term can take any value at each of those."""
+        return None
+
     def without(self, roles: Collection[str]) -> "Term | None":
         """What remains of it when these roles are left out."""
         return None if self.role in roles else self
@@ -205,6 +211,10 @@ class Term(ABC):
 
     @abstractmethod
     def effect(self, fit: "Fit") -> Effect: ...
+
+    def coefficients(self, fit: "Fit") -> dict[str, np.ndarray]:
+        """(draw,) by name: those of its coefficients that users read one by one."""
+        return {}
 
     def variance(self, fit: "Fit") -> Any:
         """(draw,): its variance on the link scale, or None to take that over the training rows."""

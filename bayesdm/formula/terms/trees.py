@@ -20,6 +20,7 @@ class Trees(BareColumns):
 
     kind = "trees"
     is_stepwise = True
+    chain_summaries = ("forest_sd", "splits_per_tree")
 
     def effect(self, fit: "Fit") -> "ForestEffect":
         assert fit.forest is not None

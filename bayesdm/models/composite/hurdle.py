@@ -1,14 +1,15 @@
 """Whether there is any, and how much where there is."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.families import FAMILIES, family_named
+from bayesdm.families import FAMILIES
 from bayesdm.families.hurdle import HurdleFamily
+from bayesdm.families.links import Log
 from bayesdm.formula.columns import encode_numbers, require_columns
 from bayesdm.formula.factors import quoted
 from bayesdm.formula.preparation import Training, require_table
@@ -155,12 +156,13 @@ class Hurdle(Specification):
 
 def _hurdle_family(amount: str) -> HurdleFamily:
     """The whole model's family, by the name of its amounts' family."""
-    if (name := "hurdle_" + amount.removeprefix("truncated_")) not in FAMILIES:
-        raise ValueError(
-            f"The amounts must be positive, which the {amount} family is not. Use "
-            "family='gamma', 'poisson' or 'negative_binomial'."
-        )
-    return cast(HurdleFamily, family_named(name))
+    for hurdle in FAMILIES.values():
+        if issubclass(hurdle, HurdleFamily) and hurdle.takes(FAMILIES[amount]):
+            return hurdle(Log())
+    raise ValueError(
+        f"The amounts must be positive, which the {amount} family is not. Use "
+        "family='gamma', 'poisson' or 'negative_binomial'."
+    )
 
 
 def _require_zeros_and_amounts(amounts: np.ndarray, response: str) -> None:

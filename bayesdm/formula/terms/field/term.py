@@ -119,6 +119,9 @@ class Field(Term):
         assert self.places is not None
         return {self.label: self.places.points(source)}
 
+    def free_units(self, rows: Rows) -> np.ndarray:
+        return rows.inputs[self.label]
+
     def site_weights(self, rows: Rows) -> tuple[Any, np.ndarray]:
         points = rows.inputs[self.label]
         return site_weights(search_tree(self.knot_points), points, self.shape, self.gap)
