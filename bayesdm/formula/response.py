@@ -117,6 +117,13 @@ def check_response(design: Design, table: pd.DataFrame, y: np.ndarray) -> None:
             effort = encode_numbers(table[factor.column])
             fault = "is not above zero, as an exposure must be. Correct it, or drop the row"
             _refuse(table, factor.column, effort, fault, effort <= 0)
+    refuse_faults(design, table, y, size)
+
+
+def refuse_faults(
+    design: Design, table: pd.DataFrame, y: np.ndarray, size: np.ndarray | None
+) -> None:
+    """Raise at the first response that the family cannot take."""
     for fault, rows in design.family.faults(y, size).items():
         _refuse(table, design.response, y, fault, rows, f"For the {design.family} family: ")
 

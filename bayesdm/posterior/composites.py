@@ -34,7 +34,7 @@ def component_fit(idata: xr.DataTree, name: str) -> xr.DataTree:
     is_aligned = all(own[dim].to_numpy().tolist() == v.tolist() for dim, v in chosen.items())
     part = child.copy() if is_aligned else child.copy().sel(chosen)
     if subjects := family_named(idata.attrs["family"]).part_subjects:
-        part.attrs = part.attrs | {"subject": subjects[names.index(name)]}
+        part.attrs = part.attrs | {"subject": subjects[names.index(name)], "is_hurdle_part": 1}
     return part
 
 

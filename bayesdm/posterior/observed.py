@@ -32,7 +32,7 @@ class Observed:
     def of(cls, fit: Fit, table: pd.DataFrame | None, encode: Encoder) -> Self:
         if table is None:
             return cls(fit, fit.rows, fit.y, fit.size, fit.weights)
-        design = fit.design
+        design, table = fit.design, cls.one_row_each(fit, table)
         has_size = design.size in table or fit.family.needs_size
         size = encode_optional(table, design.size if has_size else None)
         weights = encode_optional(table, design.weights if design.weights in table else None)

@@ -104,7 +104,7 @@ class Detections(Observed):
 
     @classmethod
     def of(cls, fit: Fit, table: pd.DataFrame | None, encode: Encoder) -> Self:
-        return super().of(fit, cls.one_row_each(fit, fit.table if table is None else table), encode)
+        return super().of(fit, fit.table if table is None else table, encode)
 
     @classmethod
     def one_row_each(cls, fit: Fit, table: pd.DataFrame) -> pd.DataFrame:

@@ -6,12 +6,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.formula.encoding import encode_response
+from bayesdm.formula.columns import require_columns
+from bayesdm.formula.encoding import encode_optional, encode_response
+from bayesdm.formula.response import refuse_faults
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.observations import observed_kind
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import quantity_name
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
+from bayesdm.support.nodata import without_nodata_codes
 from bayesdm.support.warning import warn
 from bayesdm.validate.autocorrelation import Neighbourhood
 from bayesdm.validate.curves import score_curves
@@ -127,6 +131,8 @@ def _scorable(fit: Fit, table: pd.DataFrame) -> Pairs:
             f"Scores need a pandas DataFrame of observations, not {type(table).__name__}. "
             "bayesdm.training_table makes one from records and layers."
         )
+    if fit.design.classes is None:
+        table = _with_sound_responses(fit, table)
     draws = int(np.clip(_MOST_VALUES // max(len(table), 1), _FEWEST_DRAWS, _MOST_DRAWS))
     pairs = Pairs.of(fit, table, draws)
     pairs = pairs[pairs.is_scored]
@@ -146,6 +152,16 @@ def _scorable(fit: Fit, table: pd.DataFrame) -> Pairs:
     if not known.all():
         warn(f"Left out {(~known).sum():,} of {len(known):,} rows with missing values.")
     return pairs
+
+
+def _with_sound_responses(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+    """As in fitting, codes such as -9999 are missing, and impossible values are refused."""
+    design = fit.design
+    require_columns(table, [design.response])
+    table = observed_kind(fit).one_row_each(fit, without_nodata_codes(table, [design.response]))
+    size = encode_optional(table, design.size)
+    refuse_faults(design, table, encode_response(design, table), size)
+    return table
 
 
 def _neighbourhood(pairs: Pairs) -> Neighbourhood | None:

@@ -102,3 +102,31 @@ def test_an_ensemble_of_like_hurdles_has_their_variance_of_groups():
         for name in (None, "Hurdle 1")
     )
     assert float(whole) == pytest.approx(float(one), rel=0.3)
+
+
+def test_each_part_of_a_hurdle_is_scored_on_what_it_was_fitted_to():
+    fit, table = hurdle()
+    chance, amount = (bd.predict(fit, table, component=c)["mean"] for c in ("presence", "amount"))
+    is_caught = table["count"] > 0
+    brier = bd.evaluate(fit, table, component="presence").loc["brier", "estimate"]
+    assert brier == pytest.approx(np.mean((chance.values - is_caught) ** 2), rel=1e-4)
+    mae = bd.evaluate(fit, table, component="amount").loc["mae", "estimate"]
+    assert mae == pytest.approx(abs(amount.values - table["count"])[is_caught].mean(), rel=1e-4)
+
+
+def test_scores_take_a_code_as_missing_and_refuse_an_impossible_response():
+    fit, table = hurdle()
+    coded = table[:40].assign(count=table["count"].mask(table.index < 2, -9999))
+    assert bd.evaluate(fit, coded).attrs["rows"] == 38
+    with pytest.raises(ValueError, match="'count' has -1 in row 0"):
+        bd.evaluate(fit, coded.replace(-9999, -1))
+
+
+@pytest.mark.parametrize(("column", "rows"), [("kg", [2, 3]), ("length", [0, 1])])
+def test_gaps_that_follow_the_catch_do_not_bias_the_presence(column, rows):
+    tows = pd.DataFrame({"kg": [0, 0, 1.5, 2.5] * 50, "length": np.arange(200.0) % 7})
+    tows["caught"] = tows["kg"] > 0
+    tows.loc[np.isin(tows.index % 4, rows) & (tows.index < 150), column] = np.nan
+    model = bd.Hurdle(bd.Logistic("caught ~ 1"), bd.GLM("kg ~ length"))
+    fit = model.refit(tows, 0, chains=1, draws=50, tune=20)
+    assert bd.predict(fit, tows[:1], component="presence")["mean"] == pytest.approx(0.5, abs=0.05)

@@ -20,7 +20,8 @@ class Trees(BareColumns):
 
     kind = "trees"
     is_stepwise = True
-    chain_summaries = ("forest_sd", "splits_per_tree")
+    # The trees trade a constant with any intercept beside them.
+    chain_summaries = ("forest_sd", "splits_per_tree", "intercept")
 
     def effect(self, fit: "Fit") -> "ForestEffect":
         assert fit.forest is not None

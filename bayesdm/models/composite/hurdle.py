@@ -135,14 +135,15 @@ class Hurdle(Specification):
         filled = np.where(amounts <= 0, amounts[amounts > 0].min(), amounts)
         amount = amount_model.prepare(table.assign(**{response: filled}))
         if flag == response:
-            table = table.assign(**{flag: np.sign(amounts).clip(0)})
-        presence = presence_model.prepare(table.loc[amount.table.index])
-        kept = presence.table.index.to_numpy()
+            table = table.assign(**{flag: np.sign(amounts).clip(0)}).dropna(subset=flag)
+        # Gaps in what only the amounts need may follow the catch, and would bias the presence.
+        presence = presence_model.prepare(table)
+        _require_agreement(presence, amounts, response, given.index)
+        kept = np.intersect1d(presence.table.index, amount.table.index)
         is_positive = np.isin(amount.table.index, kept[amounts[kept] > 0])
         amount = _with_own_ranges(amount.subset(np.flatnonzero(is_positive)))
 
         presence, amount = (with_row_labels(part, given.index) for part in (presence, amount))
-        _require_agreement(presence, amounts[kept], response)
         rows = given.iloc[kept]
         rows.attrs = presence.table.attrs
         whole = _whole_training(presence, amount, rows)
@@ -209,11 +210,14 @@ def _whole_training(presence: Training, amount: Training, table: pd.DataFrame) -
     return whole
 
 
-def _require_agreement(presence: Training, amounts: np.ndarray, response: str) -> None:
-    design = presence.design
-    if (differs := (presence.y == 1) != (amounts > 0)).any():
+def _require_agreement(
+    presence: Training, amounts: np.ndarray, response: str, labels: pd.Index
+) -> None:
+    design, positions = presence.design, presence.table.index
+    differs = np.where(presence.y == 1, amounts[positions] == 0, amounts[positions] > 0)
+    if differs.any():
         raise ValueError(
             f"{design.response!r} and {response!r} disagree in row "
-            f"{presence.table.index[differs.argmax()]} on whether there was any. Correct it, or "
+            f"{labels[positions[differs.argmax()]]} on whether there was any. Correct it, or "
             f"give both parts the response {response!r}."
         )
