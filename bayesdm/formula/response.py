@@ -123,9 +123,11 @@ def check_response(design: Design, table: pd.DataFrame, y: np.ndarray) -> None:
 def refuse_faults(
     design: Design, table: pd.DataFrame, y: np.ndarray, size: np.ndarray | None
 ) -> None:
-    """Raise at the first response that the family cannot take."""
+    """Raise at the first response that the family cannot take. A missing one is no fault."""
+    is_known = ~np.isnan(y if size is None else y + size)
+    lead = f"For the {design.family} family: "
     for fault, rows in design.family.faults(y, size).items():
-        _refuse(table, design.response, y, fault, rows, f"For the {design.family} family: ")
+        _refuse(table, design.response, y, fault, rows & is_known, lead)
 
 
 def _refuse(

@@ -118,6 +118,7 @@ def test_scores_take_a_code_as_missing_and_refuse_an_impossible_response():
     fit, table = hurdle()
     coded = table[:40].assign(count=table["count"].mask(table.index < 2, -9999))
     assert bd.evaluate(fit, coded).attrs["rows"] == 38
+    assert bd.evaluate(fit, coded, component="amount").attrs["rows"] == (coded["count"] > 0).sum()
     with pytest.raises(ValueError, match="'count' has -1 in row 0"):
         bd.evaluate(fit, coded.replace(-9999, -1))
 
