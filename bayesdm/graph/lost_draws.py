@@ -2,8 +2,8 @@
 
 PyMC quietly draws from the prior whatever a trace lacks. A function that it compiles for prior
 draws has no inputs, so one with inputs that also draws a term mixes a trace with the term's prior.
-A trace with no free variables gives no inputs either, so once a term has been sampled, its prior
-is drawn only for those who ask for it by name.
+A trace with no free variables gives no inputs either, so once a term has been sampled, its values
+are drawn from the prior only for those who ask for the packed draw too.
 """
 
 from weakref import WeakSet
@@ -14,6 +14,8 @@ from pytensor.graph import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.raise_op import CheckAndRaise
 
+from bayesdm.graph.calls import is_call
+from bayesdm.graph.evaluation import term_values
 from bayesdm.graph.source import TermSource
 from bayesdm.graph.variable import DrawRV
 
@@ -24,10 +26,12 @@ SAMPLED: WeakSet[TermSource] = WeakSet()
 class _RefuseLostDraws(GraphRewriter):
     def apply(self, graph: FunctionGraph) -> None:
         reads_trace = not all(isinstance(each, SharedVariable) for each in graph.inputs)
+        gives_values = any(is_call(each, term_values) for each in graph.variables)
         for node in graph.toposort():
             if not (isinstance(node.op, DrawRV) and isinstance(node.op.source, TermSource)):
                 continue
-            draw, may_be_lost = node.default_output(), reads_trace or node.op.source in SAMPLED
+            draw = node.default_output()
+            may_be_lost = reads_trace or (gives_values and node.op.source in SAMPLED)
             # A user who asks for the packed draw itself means it to be drawn.
             if may_be_lost and draw not in graph.outputs:
                 refusal = CheckAndRaise(ValueError, _message(str(draw.name)))
