@@ -110,7 +110,9 @@ each_kind = pytest.mark.parametrize("name", MODELS)
 def test_curves_and_their_maps_average_the_predictions(name, scale):
     fit, grid = fitted(name), [-4.0, -0.7, 0.3, 1.1]
     everywhere = [draws(name, sites().assign(a=value), scale) for value in grid]
-    average = xr.concat(everywhere, "a").mean("obs")
+    is_weighted = bool(getattr(MODELS[name], "weights", None))
+    weights = xr.DataArray(np.where(is_weighted, sites()["weight"], 1), dims="obs")
+    average = xr.concat(everywhere, "a").weighted(weights).mean("obs")
     assert_summarises(bd.partial_dependence(fit, "a", grid=grid, scale=scale), average)
     on_map = bd.spatial_partial(fit, pd.DataFrame({"a": grid}), "a", scale=scale)
     assert_summarises(on_map, average, 2e-3)
