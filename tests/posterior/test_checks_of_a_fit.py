@@ -120,3 +120,13 @@ def test_copies_that_a_term_would_match_exactly_are_refused(term, family):
         model.fit(pd.concat([plots, plots]))
     with pytest.raises(ValueError, match="count several times"):
         model.replace(weights="w").fit(plots.assign(w=2))
+
+
+def test_the_variance_of_slopes_counts_a_row_as_often_as_its_weight():
+    plots = pd.DataFrame({"rain": [1, 3] * 20, "w": [3, 1] * 20, "site": np.arange(40) // 10})
+    model = bd.GLM("n ~ (0 + rain|site)", family="poisson", weights="w")
+    fit = model.refit(plots.assign(n=np.arange(40) % 7), 0, chains=1, draws=10, tune=10)
+    found = bd.variance_partition(fit)["mean"].sel(measure="variance", source="group_slope_rain")
+    assert float(found) == pytest.approx(
+        3 * float((fit["posterior"]["tau_slope_rain"] ** 2).mean())
+    )
