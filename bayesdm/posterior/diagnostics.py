@@ -9,6 +9,7 @@ from bayesdm.posterior.contents import example_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level, has_levels
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.parameters import Parameter, parameters_of
 from bayesdm.support.warning import warn
 
 SAMPLED_ROWS = 100
@@ -26,12 +27,6 @@ class _Findings(NamedTuple):
     drift: float
     divergences: int
     problems: list[str]
-
-
-class _Parameter(NamedTuple):
-    draws: np.ndarray  # (chain, draw)
-    is_beside_trees: bool
-    must_converge: bool
 
 
 def diagnose(
@@ -78,9 +73,10 @@ def _diagnose(idata: xr.DataTree, component: str | None) -> xr.Dataset:
     fit = Fit(idata, Options(component=component, include_bias=True))
     fit.require_posterior("diagnose")
     predictions = _predictions(fit)
-    parameters = _parameters(fit)
-    draws = np.concatenate([*(each.draws[None] for each in parameters.values()), predictions])
-    names = [*parameters, *(f"prediction[{i}]" for i in range(len(predictions)))]
+    parameters = parameters_of(fit)
+    draws = np.concatenate([*(_by_chain(fit, each.draws) for each in parameters), predictions])
+    names = [each.name for each in parameters]
+    names += [f"prediction[{i}]" for i in range(len(predictions))]
     r_hat, ess_bulk, ess_tail = _rank_statistics(draws, fit.draw_kind == "balanced")
     findings = _examine(fit, predictions)
     verdict = _verdict(fit, findings, r_hat[len(parameters) :])
@@ -114,25 +110,6 @@ def _predictions(fit: Fit) -> np.ndarray:
     """(row, chain, draw) on the response scale."""
     rows = example_rows(len(fit.y), SAMPLED_ROWS)
     return _by_chain(fit, fit.linear_predictor(fit.rows[rows], "response"))
-
-
-def _parameters(fit: Fit) -> dict[str, _Parameter]:
-    """Each scalar parameter and coefficient. Those of a component start with its name."""
-    if fit.member_of_draw is not None:  # Its variables only say where each draw comes from.
-        return {}
-    parts = {f"{name}_": part for name, part in fit.components.items() if part.design != fit.design}
-    scalars = (str(name) for name, variable in fit.posterior.items() if variable.ndim == 2)
-    own = {name: fit.parameter(name) for name in scalars if not name.startswith(tuple(parts))}
-    for term in fit.design.terms:
-        own |= term.coefficients(fit)
-    summaries = {name for term in fit.design.terms for name in term.chain_summaries}
-    found = {}
-    for name, values in own.items():
-        must_converge = fit.draw_kind == "posterior" and name not in summaries
-        found[name] = _Parameter(_by_chain(fit, values)[0], fit.has_forest, must_converge)
-    for prefix, part in parts.items():
-        found |= {prefix + name: parameter for name, parameter in _parameters(part).items()}
-    return found
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -198,7 +175,7 @@ def _examine(fit: Fit, predictions: np.ndarray) -> _Findings:
         problems.append(
             f"The chains were still settling (they drifted {drift:.2f} posterior sd): raise tune."
         )
-    if unsettled := [name for name, each in _parameters(fit).items() if _is_unsettled(each)]:
+    if unsettled := [each.name for each in parameters_of(fit) if _is_unsettled(fit, each)]:
         problems.append(f"The chains disagree on {', '.join(unsettled)}: raise tune and draws.")
     for name, member in fit.components.items() if fit.member_of_draw is not None else ():
         if member.has_posterior:
@@ -212,8 +189,8 @@ def _examine(fit: Fit, predictions: np.ndarray) -> _Findings:
     return _Findings(mc_error, drift, divergences, problems)
 
 
-def _is_unsettled(parameter: _Parameter) -> bool:
-    draws = parameter.draws[None]
+def _is_unsettled(fit: Fit, parameter: Parameter) -> bool:
+    draws = _by_chain(fit, parameter.draws)
     if not parameter.must_converge or draws.shape[2] < 20:
         return False
     if parameter.is_beside_trees:
@@ -221,11 +198,11 @@ def _is_unsettled(parameter: _Parameter) -> bool:
     return _split_r_hat(draws)[0] > HIGHEST_R_HAT
 
 
-def _rough_intervals(parameters: dict[str, _Parameter], ess: np.ndarray) -> list[str]:
+def _rough_intervals(parameters: list[Parameter], ess: np.ndarray) -> list[str]:
     """A parameter can mix well enough for predictions, and too slowly for its own interval."""
     rough = [
-        f"{name} ({effective:.0f})"
-        for (name, parameter), effective in zip(parameters.items(), ess, strict=True)
+        f"{parameter.name} ({effective:.0f})"
+        for parameter, effective in zip(parameters, ess, strict=True)
         if parameter.must_converge and effective < FEWEST_DRAWS
     ]
     advice = "Raise draws before you report the interval of a parameter with few effective draws"

@@ -11,6 +11,7 @@ import xarray as xr
 import bayesdm as bd
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.parameters import parameters_of
 from bayesdm.posterior.summary import summarise
 from bayesdm.study import schema
 from bayesdm.study.description import fit_facts
@@ -19,8 +20,6 @@ from bayesdm.study.outputs import Output
 from bayesdm.support.warning import warn
 
 FEWEST_PRESENCES = 10
-# Scalars of a posterior that describe the sampler's state, and nothing about the species.
-_NO_PARAMETERS = ("splits_per_tree", "member")
 
 
 def select(
@@ -84,17 +83,9 @@ def diagnose(out: Output, idata: xr.DataTree) -> None:
 
 
 def _parameter_draws(view: Fit) -> dict[str, np.ndarray]:
-    """(draw,) for each scalar and coefficient. A component's start with its name."""
-    found: dict[str, np.ndarray] = {}
-    for name, variable in view.posterior.items() if view.has_posterior else ():
-        name = str(name)
-        if variable.ndim == 2 and not name.endswith(_NO_PARAMETERS):
-            found[name] = view.parameter(name)
-        elif name.endswith("beta"):
-            [terms] = set(variable.dims) - {"chain", "draw"}
-            labels = [f"{name.removesuffix('beta')}{term}" for term in variable[terms].values]
-            found |= dict(zip(labels, view.parameter(name).T, strict=True))
-    return found
+    """By label. The trees' size says nothing about the species."""
+    found = parameters_of(view) if view.has_posterior else []
+    return {each.label: each.draws for each in found if not each.name.endswith("splits_per_tree")}
 
 
 def _divides_variance(view: Fit) -> bool:

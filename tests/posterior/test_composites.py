@@ -39,6 +39,13 @@ def test_the_total_of_a_table_is_that_of_the_group_asked_for():
     np.testing.assert_allclose(bd.total(fit, table[:5], 2, group=11)["draws"], expected)
 
 
+def test_a_total_by_the_column_of_the_levels_has_it_once():
+    table = hurdle()[1].assign(year=np.arange(300) % 2)
+    fit = bd.GLM("count ~ bio1", family="poisson").fit(table, by="year", chains=1, draws=100)
+    expected = bd.predict(fit, table)["mean"].to_series().groupby(table["year"]).sum()
+    np.testing.assert_allclose(bd.total(fit, table, 1, by="year")["mean"], expected, 1e-5)
+
+
 def test_a_total_warns_of_whole_lines_that_it_leaves_out():
     layers = bd.datasets.virtual_landscape((6, 8)).fillna(10)
     layers["bio12"][:2] = np.nan

@@ -112,7 +112,7 @@ class LinearTerm(Term):
     def coefficients(self, fit: "Fit") -> dict[str, np.ndarray]:
         if "beta" not in fit.posterior:
             return {}
-        names = (f"beta[{label}]" for label in fit.posterior["term"].to_numpy())
+        names = map(str, fit.posterior["term"].to_numpy())
         return dict(zip(names, fit.parameter("beta").T, strict=True))
 
     def effect(self, fit: "Fit") -> "LinearEffect":

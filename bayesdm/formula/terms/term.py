@@ -213,7 +213,7 @@ class Term(ABC):
     def effect(self, fit: "Fit") -> Effect: ...
 
     def coefficients(self, fit: "Fit") -> dict[str, np.ndarray]:
-        """(draw,) by name: those of its coefficients that users read one by one."""
+        """(draw,) by label: those of its coefficients that users read one by one."""
         return {}
 
     def variance(self, fit: "Fit") -> Any:
