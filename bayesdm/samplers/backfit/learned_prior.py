@@ -24,13 +24,14 @@ LARGEST_LEAF_SD = 2.0
 LEAST_CONCENTRATION = 0.1
 # Shares that shrink before the trees have met every predictor would be slow to recover.
 _SWEEPS_WITH_EQUAL_SHARES = 50
-_SWEEPS_PER_SHARE_UPDATE = 2
+# Leaves and splits change so slowly that drawing these more often gains nothing.
+SWEEPS_PER_SD_UPDATE, _SWEEPS_PER_SHARE_UPDATE = 2, 4
 
 
 @inner
 def learn_prior(state: State) -> None:
     scalars = state.scalars[0]
-    if scalars.leaf_sd_mean:
+    if scalars.leaf_sd_mean and scalars.sweeps % SWEEPS_PER_SD_UPDATE == 0:
         _draw_leaf_sd_and_intercept(state)
     is_due = scalars.sweeps % _SWEEPS_PER_SHARE_UPDATE == 0
     if scalars.concentration and is_due and scalars.sweeps >= _SWEEPS_WITH_EQUAL_SHARES:

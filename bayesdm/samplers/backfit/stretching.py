@@ -11,18 +11,22 @@ import numpy as np
 from bayesdm.numeric.jit import inner, reduction
 from bayesdm.numeric.random_numbers import normal, uniform
 from bayesdm.numeric.special import expm1, f32, log
-from bayesdm.samplers.backfit.learned_prior import LEAF_SD_SHAPE, leaf_sd_gain, move_leaves
+from bayesdm.samplers.backfit.learned_prior import (
+    LEAF_SD_SHAPE,
+    SWEEPS_PER_SD_UPDATE,
+    leaf_sd_gain,
+    move_leaves,
+)
 from bayesdm.samplers.backfit.state import MULTIPLIED, State
 
 # In sds of the posterior, which is about the best step for a random walk on one number.
 _STEP = 2.4
-_SWEEPS_PER_STRETCH = 2
 
 
 @inner
 def stretch_forest(state: State) -> None:
     scalars = state.scalars[0]
-    if not scalars.leaf_sd_mean or scalars.sweeps % _SWEEPS_PER_STRETCH:
+    if not scalars.leaf_sd_mean or scalars.sweeps % SWEEPS_PER_SD_UPDATE:
         return
     mean, squares = _center_values(state)
     sd = 1 / math.sqrt(scalars.leaf_precision)
