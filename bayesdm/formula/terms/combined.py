@@ -90,7 +90,11 @@ class Combined(Term):
     def part(self, position: int, whole: "Fit", component: "Fit") -> "Part":
         """The draws of one component, with only the terms that this term has kept."""
         design = self.designs[position]
-        return Part(position, whole.design.predictors, component.predictor_of(design))
+        # These terms are from before fitting, which may have refined the component's own.
+        fitted = {term.label: term for term in component.design.terms}
+        terms = tuple(term if term.inner_terms else fitted[term.label] for term in design.terms)
+        predictor = component.predictor_of(replace(design, terms=terms))
+        return Part(position, whole.design.predictors, predictor)
 
 
 @dataclass(frozen=True)

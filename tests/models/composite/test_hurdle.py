@@ -7,6 +7,7 @@ from sklearn.metrics import mean_tweedie_deviance
 
 import bayesdm as bd
 from bayesdm.families import family_named
+from bayesdm.formula.terms.field.term import FIRST_KNOTS
 from bayesdm.geo.crs import with_crs
 
 QUIET = {"progressbar": False}
@@ -170,3 +171,16 @@ def test_codes_for_nodata_are_left_out_and_a_real_999_is_not():
     tows.loc[:1, "kg"] = 9999, -9999
     with pytest.warns(UserWarning):
         assert list(model.prepare(tows).table.index) == list(range(2, 150))
+
+
+def test_parts_keep_the_knots_that_their_fields_gained_in_fitting():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.uniform(0, 100, (700, 2)), columns=["x", "y"])
+    waves = np.sin(table / 3).sum(axis=1)
+    table["kg"] = (rng.random(700) < 0.8) * rng.gamma(30, np.exp(waves) / 30)
+    model = bd.Hurdle(bd.Logistic("kg ~ 1"), bd.GLM("kg ~ field()"))
+    hurdle = model.refit(table, 0, chains=1, draws=20, tune=20)
+    assert hurdle["component_1/posterior"].sizes["knot"] > FIRST_KNOTS
+    new = table[:20] + 0.5
+    presence, amount = (draws(hurdle, new, component=name) for name in ("presence", "amount"))
+    np.testing.assert_allclose(draws(hurdle, new), presence * amount, rtol=1e-5)
