@@ -16,6 +16,7 @@ SCRIPTS = [
     "composites.py",
     "many_species.py",
     "shelf_life.py",
+    "records.py",
     "layers.py",
     "scale.py",
     "interrupts.py",
