@@ -128,10 +128,9 @@ def _add_if_set(builder: Any, chain: Any, values: Any, bits: Any, part: int) -> 
 
     That makes a masked sum a multiplication and an addition, which are one instruction.
     """
-    shifted = _moved(builder, bits, min(_VALUE_OF_BIT) - part + part % 2)
-    flags = builder.bitcast(
-        builder.and_(shifted, _each(1 << min(_VALUE_OF_BIT) + part % 2)), _VECTOR
-    )
+    place = list(_VALUE_OF_BIT)[part % 2]
+    alone = builder.and_(_moved(builder, bits, place - part), _each(1 << place))
+    flags = builder.bitcast(alone, _VECTOR)
     product = builder.fmul(flags, values, flags=["contract"])
     builder.store(builder.fadd(builder.load(chain), product, flags=["contract"]), chain)
 

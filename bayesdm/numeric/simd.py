@@ -16,10 +16,15 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-# Of the processor that numba compiles for. One that is named may have less than this one.
-FEATURES = (
-    "" if config.CPU_NAME else config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
-)
+
+def _features() -> str:
+    """Of the processor that numba compiles for, which its settings can make less than this one."""
+    if config.CPU_NAME or not config.ENABLE_AVX:
+        return ""
+    return config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+
+
+FEATURES = _features()
 HAS_MASKS = "+avx512f" in FEATURES
 
 LANES = 16 if HAS_MASKS else 8
@@ -78,9 +83,8 @@ def _masks(context: Any, builder: Any, array_type: Any, bits: Any, word: Any) ->
         flags = ir.VectorType(ir.IntType(1), LANES)
         return [builder.bitcast(builder.load(pointer), flags) for pointer in pointers]
     masks = []
-    for pointer in pointers_to(
-        context, builder, array_type, bits, word, ir.IntType(32), STRIP // 32
-    ):
+    pointers = pointers_to(context, builder, array_type, bits, word, ir.IntType(32), STRIP // 32)
+    for pointer in pointers:
         chunk = splat(builder, builder.load(pointer), LANES)
         masks += [_test_bits(builder, chunk, range(i, i + LANES)) for i in range(0, 32, LANES)]
     return masks

@@ -49,9 +49,8 @@ class TreeChain:
         if offset is not None:
             self._offset[:] = offset
         # A Gaussian's one sd is the kernel's to draw; an sd for each row is a weight.
-        self._has_one_sd = likelihood.family.kernel == "gaussian" and not np.ndim(
-            likelihood.dispersion
-        )
+        is_gaussian = likelihood.family.kernel == "gaussian"
+        self._has_one_sd = is_gaussian and not np.ndim(likelihood.dispersion)
         if self._has_one_sd and isinstance(noise, NoisePrior):
             self._sweep(sweeps, noise)
             likelihood.dispersion = self._sweeper.sigma

@@ -28,7 +28,7 @@ from bayesdm.samplers.backfit.state import MULTIPLIED, PLAIN, State
 # Sums move from float32 to float64 this often, so that their error does not grow with the rows.
 _WORDS_PER_SUM = 256
 # So few that they stay in the first cache from one set to the next.
-_TILES_PER_STRETCH = 8
+_TILES_PER_BLOCK = 8
 
 
 @inner
@@ -85,8 +85,8 @@ def _apply_and_sum_by_set(state: State, watched: int, kernel: int) -> None:
     deferred, tiles = scalars.deferred, scalars.words // TILE_WORDS
     # A change of nothing is the partner of an odd one.
     state.deferred[deferred].word, state.deferred[deferred].amount = 0, kernel == MULTIPLIED
-    for start in range(0, tiles, _TILES_PER_STRETCH):
-        stop = min(start + _TILES_PER_STRETCH, tiles)
+    for start in range(0, tiles, _TILES_PER_BLOCK):
+        stop = min(start + _TILES_PER_BLOCK, tiles)
         for k in range(0, deferred, 2):
             first, second = state.deferred[k], state.deferred[k + 1]
             words, amounts = (first.word, second.word), (first.amount, second.amount)
@@ -104,8 +104,8 @@ def _apply_and_sum_by_set(state: State, watched: int, kernel: int) -> None:
 @inner
 def _sum_masses_by_set(state: State, slot: int) -> float:
     words, mass = state.scalars[0].words, 0.0
-    for start in range(0, words // TILE_WORDS, _TILES_PER_STRETCH):
-        stop = min(start + _TILES_PER_STRETCH, words // TILE_WORDS)
+    for start in range(0, words // TILE_WORDS, _TILES_PER_BLOCK):
+        stop = min(start + _TILES_PER_BLOCK, words // TILE_WORDS)
         mass += sums_in((state.mass,), state.pool, (slot * words,), start, stop)[0]
     return mass
 
