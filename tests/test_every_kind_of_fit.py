@@ -236,7 +236,8 @@ def test_a_new_observation_is_forecast_as_the_family_simulates_it(name):
     total = bd.decompose_uncertainty(result)["total_var"]
     assert np.mean(y.var(axis=0) / total) == pytest.approx(1, abs=0.25)
     bound = result["obs_upper"].to_numpy()
-    assert (y < bound).mean() < 0.975 and (y <= bound).mean() > 0.925
+    # From so few draws a bound may rest on 256 simulated values, whose share has an sd of 0.014.
+    assert (y < bound).mean() < 0.985 and (y <= bound).mean() > 0.915
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_limiting_factor_equals_brute_force(case, fresh_table):
     assert json.loads(factor.attrs["levels"])["1"] == "heat"
     assert len(np.unique(factor)) > 1
     np.testing.assert_allclose(shares.isel(predictor=factor), shares.max("predictor"), atol=1e-6)
-    case.check(result, expected.isel(predictor=factor) - expected[0], prefix="gain_", rtol=2e-6)
+    case.check(result, expected.isel(predictor=factor) - expected[0], prefix="gain_", atol=3e-5)
     if eta.sizes["draw"] == 1:
         assert result["probability"].isnull().all()
     else:

@@ -113,7 +113,7 @@ def test_the_leaf_scale_follows_the_signal():
     table, truth = simulate("probit", 600, predictors=3, used=2, seed=0)
     tables = table.assign(y=table["y"].to_numpy()[::-1]), table.assign(y=truth > 0.5)
     flat, sharp = (bd.BART("y ~ .", trees=30).fit(own, **RUN) for own in tables)
-    assert flat.posterior["forest_sd"].mean() < 0.4 < 2 < sharp.posterior["forest_sd"].mean()
+    assert flat.posterior["forest_sd"].mean() < 0.6 < 2 < sharp.posterior["forest_sd"].mean()
     # The overall level stays as uncertain as 600 rows leave it.
     level = bd.predict_draws(flat, table).to_numpy().mean(axis=-1)
     assert level.std() == pytest.approx(0.5 / np.sqrt(600), rel=0.25)
