@@ -110,11 +110,11 @@ def draw_forest(coded, prior, rng):
     return values, leaf_sd, len(leaves) - prior.trees
 
 
-def draw_dispersion(family, rng):
+def draw_parameters(family, rng):
     """A prior, and a value from it."""
     if family.name == "gaussian":
         return NOISE, NOISE.scale * np.sqrt(NOISE.df / rng.chisquare(NOISE.df))
-    return (SHAPE, SHAPE.beta / rng.gamma(SHAPE.alpha)) if family.dispersion else (None, None)
+    return (SHAPE, SHAPE.beta / rng.gamma(SHAPE.alpha)) if family.parameters else (None, None)
 
 
 def ranks(case, replicates, thin, learned=True, random_seed=0):
@@ -136,10 +136,11 @@ def ranks(case, replicates, thin, learned=True, random_seed=0):
     results = []
     for _ in range(replicates):
         forest = draw_forest(coded, prior, rng)
-        dispersion_prior, dispersion = draw_dispersion(family, rng)
+        dispersion_prior, dispersion = draw_parameters(family, rng)
         y = family.simulate(family.mean(forest[0] + offset).astype(float), dispersion, size, rng)
         truth = quantities(*forest, dispersion)
-        likelihood = Likelihood(family, y * 1.0, size, None, dispersion and 1.0, dispersion_prior)
+        priors = dict.fromkeys(family.parameters, dispersion_prior)
+        likelihood = Likelihood(family, y * 1.0, size, None, dispersion and 1.0, priors)
         chain = TreeChain(coded, prior, likelihood, rng, warmup=5 * thin)
         chain.run(5 * thin, offset)
         rank = dict.fromkeys(truth, 0)
@@ -147,7 +148,7 @@ def ranks(case, replicates, thin, learned=True, random_seed=0):
             chain.run(thin)
             leaf_sd = chain.parameters().get("forest_sd", 0) / np.sqrt(prior.trees)
             splits = (len(chain.snapshot().value) - prior.trees) / 2
-            drawn = quantities(chain.values(), leaf_sd, splits, likelihood.dispersion)
+            drawn = quantities(chain.values(), leaf_sd, splits, likelihood.parameters)
             for name, value in drawn.items():
                 rank[name] += value < truth[name]
         results.append(rank)

@@ -51,9 +51,9 @@ def simulate(likelihood, rows, predictors, used, seed):
     eta = standardised(sum(parts) + 1.2 * np.tanh(parts[0]) * np.tanh(parts[1]))
     family = family_named(settings["family"], settings.get("link"))
     mean = family.mean({"logit": 1.7 * eta, "log": 1 + eta}.get(family.link.name, eta))
-    dispersion = NOISE_SD if likelihood == "gaussian" else DISPERSION
+    parameters = NOISE_SD if likelihood == "gaussian" else DISPERSION
     table = pd.DataFrame(x.T).add_prefix("x")
-    table["y"] = family.simulate(mean.astype(float), dispersion, TRIALS, rng)
+    table["y"] = family.simulate(mean.astype(float), parameters, TRIALS, rng)
     return table.assign(trials=TRIALS) if family.needs_size else table, mean
 
 

@@ -151,7 +151,9 @@ def densities(name, table):
         case "line_beside_trees":
             return apply(stats.norm.pdf, column("growth"), mean, fit["posterior"]["sigma"])
         case "ensemble":
-            sigmas = np.array([Fit(fit).component(key).dispersion for key in ("BART", "Linear")])
+            sigmas = np.array(
+                [Fit(fit).component(key).family_parameters for key in ("BART", "Linear")]
+            )
             member, source = fit["posterior"]["member"], fit["posterior"]["source"]
             sigma = member.copy(data=sigmas[member, source])
             return apply(stats.norm.pdf, column("growth"), mean, sigma)

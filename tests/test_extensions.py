@@ -67,3 +67,35 @@ def test_a_term_from_outside(model, tmp_path):
     for found in (mean, curve, forecast["mean"]):
         np.testing.assert_allclose(found, [1, -1, 1], atol=0.08)
     assert scores["rmse"] == pytest.approx(0.1, abs=0.02)
+
+
+class ShiftedLognormal(bd.Family):
+    """A lognormal above an unknown floor, whose average is not exp(eta)."""
+
+    name, links = "shifted_lognormal", ("log",)
+    parameters = {"sigma": stats.halfnorm(scale=2), "floor": stats.uniform(0, 0.5)}  # noqa: RUF012
+
+    def distribution(self, mean, parameters=None, size=None):
+        return stats.lognorm(parameters["sigma"], parameters["floor"], mean)
+
+    def expected(self, mean, parameters=None):
+        return parameters["floor"] + mean * np.exp(parameters["sigma"] ** 2 / 2)
+
+
+@pytest.mark.parametrize("model", [bd.BART, bd.GLM])
+def test_a_family_with_two_parameters_from_outside(model, tmp_path):
+    bd.register_family(ShiftedLognormal)
+    rng, day = np.random.default_rng(0), np.tile([100, 300], 400)
+    truth = stats.lognorm(1.0, 0.4, day / 100)
+    table = pd.DataFrame({"day": day, "kg": truth.rvs(random_state=rng)})
+    settings = {"trees": 5} if model is bd.BART else {}
+    model = model("kg ~ day", family="shifted_lognormal", **settings)
+    mean, scores, curve, forecast = run_everything(model, table, table[:2], tmp_path)
+    for found in (mean, curve, forecast["mean"]):
+        np.testing.assert_allclose(found, truth.mean()[:2], rtol=0.12)
+    assert ((forecast["lower"] < mean) & (mean < forecast["upper"])).all()
+    np.testing.assert_allclose(forecast["obs_upper"], truth.ppf(0.95)[:2], rtol=0.15)
+    assert scores["log_score"] == pytest.approx(truth.logpdf(table["kg"]).mean(), abs=0.02)
+    posterior = bd.load(tmp_path / "fit.nc")["posterior"]
+    assert posterior["sigma"].mean() == pytest.approx(1, abs=0.08)
+    assert posterior["floor"].mean() == pytest.approx(0.4, abs=0.05)

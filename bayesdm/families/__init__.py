@@ -47,7 +47,7 @@ def register_family[F: type[Family]](family: F) -> F:
     ... class Exponential(bd.Family):
     ...     name, links = "exponential", ("log",)
     ...
-    ...     def distribution(self, mean, dispersion=None, size=None):
+    ...     def distribution(self, mean, parameters=None, size=None):
     ...         return stats.expon(scale=mean)
     """
     FAMILIES[family.name] = family
@@ -65,3 +65,9 @@ def family_named(name: str, link: str | None = None) -> Family:
     if link is not None and link not in kind.links:
         raise ValueError(f"The {name} family takes the link {listing(kind.links)}, not {link!r}.")
     return kind(LINKS[link or kind.links[0]])
+
+
+def parameter_names() -> list[str]:
+    """Those of all the families, a user's own included."""
+    families = map(family_named, FAMILIES)
+    return list(dict.fromkeys(name for family in families for name in family.parameters))

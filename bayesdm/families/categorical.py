@@ -17,16 +17,16 @@ class Categorical(Family):
     is_multiclass = True
     loss_name = "log loss"
 
-    def distribution(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> Any:
+    def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         raise ValueError("Three or more classes have no distribution of a single number.")
 
     def log_density(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:
         return np.log(_of_own_class(eta, y))
 
     def simulate(
-        self, mean: np.ndarray, dispersion: Any, size: Any, rng: np.random.Generator
+        self, mean: np.ndarray, parameters: Any, size: Any, rng: np.random.Generator
     ) -> np.ndarray:
         return (mean.cumsum(axis=1)[:, :-1] < rng.random(mean[:, :1].shape)).sum(axis=1)
 

@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesdm.families.family import DispersionDensity, Family
+from bayesdm.families.family import Family, ParameterDensity
+from bayesdm.families.forms import (
+    Form,
+    PoissonForm,
+    clipped_exp,
+)
 
 
 class Gamma(Family):
@@ -14,7 +19,7 @@ class Gamma(Family):
     name = "gamma"
     links = ("log",)
     dispersion = "shape"
-    kernel = "gamma"
+    scatter = "product"
     loss_name = "gamma deviance"
     # That of an amount 20 times its mean. It grows with that ratio, so one row could rule a sum.
     most_loss = 32.0
@@ -22,37 +27,49 @@ class Gamma(Family):
     def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
         return {"is not above zero. For amounts with zeros, use bayesdm.Hurdle": y <= 0}
 
-    def distribution(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> Any:
+    def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         from scipy import stats
 
-        return stats.gamma(dispersion, scale=mean / dispersion)
+        return stats.gamma(parameters, scale=mean / parameters)
 
-    def in_pymc(self, mean: Any, dispersion: Any, size: Any) -> tuple[str, dict[str, Any]]:
-        return "Gamma", {"alpha": dispersion, "beta": dispersion / mean}
+    def in_pymc(self, mean: Any, parameters: Any, size: Any) -> tuple[str, dict[str, Any]]:
+        return "Gamma", {"alpha": parameters, "beta": parameters / mean}
 
     def log_density(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:
         from scipy.special import gammaln
 
-        scaled = np.log(dispersion * y) - eta
-        return dispersion * scaled - np.exp(scaled) - np.log(y) - gammaln(dispersion)
+        scaled = np.log(parameters * y) - eta
+        return parameters * scaled - np.exp(scaled) - np.log(y) - gammaln(parameters)
 
     def derivatives(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        scaled = dispersion * y * np.exp(-eta)
-        return scaled - dispersion, scaled
+        scaled = parameters * y * np.exp(-eta)
+        return scaled - parameters, scaled
 
-    def dispersion_density(
+    def parameter_density(
         self, eta: np.ndarray, y: np.ndarray, size: Any, weights: np.ndarray
-    ) -> DispersionDensity:
+    ) -> ParameterDensity:
         log_ratio = np.log(y) - eta
         rows, fit = weights.sum(), weights @ (log_ratio - np.exp(log_ratio))
         return lambda shape: rows * (shape * math.log(shape) - math.lgamma(shape)) + shape * fit
 
-    def variance(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> np.ndarray:
-        return mean**2 / dispersion
+    def form(
+        self, known: np.ndarray, y: np.ndarray, parameters: Any, size: Any, weights: np.ndarray
+    ) -> Form | None:
+        """The shape acts as a count, and 1 / mean as its rate."""
+        counts, log_y = weights * parameters, np.log(np.where(weights > 0, y, 1))
+        return PoissonForm(counts, counts * clipped_exp(log_y - known), direction=-1)
+
+    def error_quantile(self, chance: np.ndarray, parameters: Any) -> np.ndarray:
+        from scipy.special import gammaincinv
+
+        return gammaincinv(parameters, chance) / parameters
+
+    def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:
+        return mean**2 / parameters
 
     def loss(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         ratio = y / mean

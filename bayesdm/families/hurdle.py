@@ -34,18 +34,18 @@ class HurdleFamily(Family):
     def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
         return {"is negative, and an amount cannot be. Correct it, or set it to NaN": y < 0}
 
-    def distribution(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> Any:
+    def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         amount = self.above_zero(self.link)
-        positive = amount.distribution(mean * dispersion["factor"], dispersion["dispersion"])
-        return _WithZeros(dispersion["chance"], positive)
+        positive = amount.distribution(mean * parameters["factor"], parameters["dispersion"])
+        return _WithZeros(parameters["chance"], positive)
 
     def log_density(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:
         positive = self.above_zero(self.link).log_density(
-            eta + np.log(dispersion["factor"]), np.where(y == 0, 1, y), dispersion["dispersion"]
+            eta + np.log(parameters["factor"]), np.where(y == 0, 1, y), parameters["dispersion"]
         )
-        chance = dispersion["chance"]
+        chance = parameters["chance"]
         return np.where(y == 0, np.log1p(-chance), np.log(chance) + positive)
 
     def loss(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -53,9 +53,9 @@ class HurdleFamily(Family):
         root = np.sqrt(predicted)
         return 4 * (np.sqrt(y) - root) ** 2 / root
 
-    def variance(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> np.ndarray:
-        amount, chance = self.above_zero(self.link), dispersion["chance"]
-        positive = amount.variance(mean * dispersion["factor"], dispersion["dispersion"])
+    def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:
+        amount, chance = self.above_zero(self.link), parameters["chance"]
+        positive = amount.variance(mean * parameters["factor"], parameters["dispersion"])
         return chance * positive + mean**2 * (1 - chance) / chance
 
 

@@ -6,9 +6,18 @@ import numpy as np
 
 from bayesdm.families.bernoulli import LEAST_CHANCE, log_loss
 from bayesdm.families.family import Family
+from bayesdm.families.forms import (
+    Form,
+    PoissonForm,
+    are_zero_or_one,
+    clipped_exp,
+)
 from bayesdm.families.links import Cloglog, LogIntensity, Logit
+from bayesdm.numeric import latent_kinds
 
 _SURVEY_LINK = Cloglog()
+# How far the log intensity may lie from its average.
+_REACH = 4.0
 
 
 class PointProcess(Family):
@@ -23,7 +32,6 @@ class PointProcess(Family):
 
     name = "point_process"
     links = ("log",)
-    kernel = "poisson_process"
     is_discrete = True
     is_binary = True
     is_intensity = True
@@ -44,7 +52,7 @@ class PointProcess(Family):
     def imposed_prevalence(self) -> float | None:
         return None if self.has_survey else 0.5
 
-    def distribution(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> Any:
+    def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         """Of the records in a row's area, or without one, of a presence."""
         from scipy import stats
 
@@ -53,7 +61,7 @@ class PointProcess(Family):
         return stats.poisson(size * np.exp(self.link(np.minimum(mean, 1 - LEAST_CHANCE))))
 
     def simulate(
-        self, mean: np.ndarray, dispersion: Any, size: Any, rng: np.random.Generator
+        self, mean: np.ndarray, parameters: Any, size: Any, rng: np.random.Generator
     ) -> np.ndarray:
         found = rng.random(mean.shape) < mean
         if size is None:
@@ -62,7 +70,7 @@ class PointProcess(Family):
         return np.where(np.isnan(size), found, records)
 
     def log_density(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:
         records = y * eta - size * np.exp(eta)
         if not self.has_survey:
@@ -70,7 +78,7 @@ class PointProcess(Family):
         return np.where(np.isnan(size), _SURVEY_LINK.log_chance(eta, y == 1), records)
 
     def derivatives(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         expected = size * np.exp(eta)
         if not self.has_survey:
@@ -79,7 +87,26 @@ class PointProcess(Family):
         is_survey = np.isnan(size)
         return np.where(is_survey, slope, y - expected), np.where(is_survey, curvature, expected)
 
-    def variance(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> np.ndarray:
+    def form(
+        self, known: np.ndarray, y: np.ndarray, parameters: Any, size: Any, weights: np.ndarray
+    ) -> Form | None:
+        is_survey, counts = np.isnan(size), weights * y
+        with np.errstate(divide="ignore"):
+            log_area = np.log(np.where(is_survey, 1, size))
+        exposure = weights * (size != 0) * clipped_exp(known + log_area)
+        if not (found := counts * is_survey).any():
+            return PoissonForm(counts, exposure)
+        if are_zero_or_one(found):
+            return PoissonForm(counts, exposure, latent_kinds.FIRST_EVENT, found)
+        return None
+
+    def link_range(
+        self, y: np.ndarray, size: Any, weights: np.ndarray, offset: np.ndarray
+    ) -> tuple[float, float]:
+        areas = np.nansum(weights * size * np.exp(offset))
+        return np.log(weights @ (y * ~np.isnan(size)) / areas), _REACH
+
+    def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:
         return mean * (1 - mean)
 
     def loss(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -89,5 +116,5 @@ class PointProcess(Family):
         # The chance that a survey finds the species says nothing of records and background.
         return np.isnan(size) if self.has_survey and size is not None else True
 
-    def residual_on_link_scale(self, y: np.ndarray, dispersion: Any = None) -> Any:
+    def residual_on_link_scale(self, y: np.ndarray, parameters: Any = None) -> Any:
         return (Cloglog if self.has_survey else Logit).latent_variance

@@ -12,7 +12,7 @@ class Unknown(Family):
     links = ("identity",)
     has_likelihood = False
 
-    def distribution(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> Any:
+    def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         raise ValueError(
             "This fit is one term of your own model, so it has no likelihood. Use PyMC's own "
             "functions on the trace."

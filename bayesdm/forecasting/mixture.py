@@ -9,10 +9,6 @@ import numpy as np
 from scipy import special
 
 from bayesdm.families.family import Family
-from bayesdm.families.gamma import Gamma
-from bayesdm.families.gaussian import Gaussian
-from bayesdm.families.negative_binomial import NegativeBinomial
-from bayesdm.families.poisson import Poisson
 from bayesdm.forecasting.kernels import normal_mixture_quantiles, point_moments, sample_intervals
 
 # Gauss-Hermite nodes over what the fit has not seen, if its sd is small and if not.
@@ -23,7 +19,6 @@ FEWEST_LATENT_POINTS = 16
 LARGEST_LOG_MEAN = 35
 # Multiples of the silver and golden ratios fill the unit interval evenly, and together the square.
 _RATIOS = np.array([1 + 2**0.5, (1 + 5**0.5) / 2])
-_VARIANCE_IS_QUADRATIC = (Gamma, Gaussian, NegativeBinomial, Poisson)
 
 
 @dataclass(frozen=True)
@@ -36,15 +31,15 @@ class Mixture:
     family: Family
     # (row, point, draw), without what the fit has not seen, such as a new group's intercept.
     eta: np.ndarray
-    dispersion: np.ndarray | None = None
+    parameters: np.ndarray | None = None
     # Of what the fit has not seen, which is normal.
     unseen_sd: np.ndarray | None = None
     size: np.ndarray | None = None
 
     @property
-    def lacks_dispersion(self) -> bool:
+    def lacks_parameters(self) -> bool:
         """As when an ensemble's members differ in family. No observation can then be forecast."""
-        return self.family.dispersion is not None and self.dispersion is None
+        return bool(self.family.parameters) and self.parameters is None
 
     def of_rows(self, rows: Any) -> Self:
         return self._with_each(0, lambda values: values[rows])
@@ -106,16 +101,17 @@ class Mixture:
 
     def _moments_at(self, node: float) -> list[np.ndarray]:
         values = self.family.mean(self.eta_at(node))
-        mean, variance = point_moments(self.family.expected(values, self.dispersion))
+        mean, variance = point_moments(self.family.expected(values, self.parameters))
         if self.family.is_binary:
             return [mean, variance, mean * (1 - mean) - variance]
-        if self.lacks_dispersion:
+        if self.lacks_parameters:
             return [mean, variance, np.full_like(mean, np.nan)]
-        is_steady = self.dispersion is None or self.dispersion.shape[1] == 1
-        if type(self.family) in _VARIANCE_IS_QUADRATIC and is_steady:
-            # The mean of a quadratic's values one sd to either side is its exact expectation.
+        is_steady = self.parameters is None or self.parameters.shape[1] == 1
+        if self.family.scatter and is_steady:
+            # The variance is then quadratic in the mean, so its average at one sd to either side
+            # is exact.
             values = mean[:, None] + np.sqrt(variance)[:, None] * [[-1], [1]]
-        residual = self.family.variance(values.astype(float), self.dispersion, self.size)
+        residual = self.family.variance(values.astype(float), self.parameters, self.size)
         per_count = self.family.observed_mean(np.ones(1), 1 if self.size is None else self.size)
         return [mean, variance, (residual * per_count**2).mean(axis=1)]
 
@@ -133,10 +129,10 @@ class Mixture:
 
     def intervals(self, levels: np.ndarray) -> np.ndarray:
         """Of the expected response. Links increase, so quantiles are found on the link scale."""
-        if self.family.is_truncated:
+        if not self.family.expects_its_mean:
             wide = self.with_enough_points()
-            values = self.family.expected(self.family.mean(wide.spread_eta()), wide.dispersion)
-            return np.exp(sample_intervals(np.log(values).reshape(len(values), -1), levels))
+            values = self.family.expected(self.family.mean(wide.spread_eta()), wide.parameters)
+            return sample_intervals(values.reshape(len(values), -1), levels)
         if self.unseen_sd is not None:
             return self.family.mean(normal_intervals(self.eta, self.unseen_sd, levels))
         values = np.ascontiguousarray(self.eta).reshape(len(self.eta), -1)
@@ -149,7 +145,7 @@ class Mixture:
         values = np.full(mean.shape, np.nan)
         if (known := np.isfinite(mean).all(axis=(1, 2))).any():
             part = replace(self, eta=mean, size=size).of_rows(known)
-            values[known] = self.family.simulate(part.eta, part.dispersion, part.size, rng)
+            values[known] = self.family.simulate(part.eta, part.parameters, part.size, rng)
         return self.family.observed_mean(values, 1 if self.size is None else self.size)
 
 

@@ -7,10 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 from scipy import special
 
-from bayesdm.families.gamma import Gamma
-from bayesdm.families.gaussian import Gaussian
-from bayesdm.families.negative_binomial import NegativeBinomial
-from bayesdm.families.poisson import Poisson
+from bayesdm.families.family import Family
 from bayesdm.forecasting.kernels import SMALL_COUNTS, small_count_quantiles
 from bayesdm.forecasting.mixture import (
     LARGEST_LOG_MEAN,
@@ -35,18 +32,15 @@ class NewObservation(HasIntervals, Protocol):
 
 
 def new_observation(mixture: Mixture) -> NewObservation:
-    if mixture.lacks_dispersion:
+    if mixture.lacks_parameters:
         return _Sample(np.full((len(mixture.eta), 1, mixture.eta.shape[2]), np.nan))
-    # By exact type, since a subclass may have another distribution.
-    kind, dispersion = type(mixture.family), mixture.dispersion
-    if kind is Gaussian:
+    family, parameters = mixture.family, mixture.parameters
+    if family.is_gaussian:
         return _Normals.of(mixture)
-    is_common = dispersion is None or (dispersion == dispersion[:1, :1]).all()
-    if is_common and kind in (Poisson, NegativeBinomial):
-        return _Poissons(np.exp(_log_rates(mixture)))
-    if is_common and kind is Gamma:
-        return _Sample(np.exp(_log_rates(mixture)))
-    return _simulated(mixture)
+    if not family.scatter or (parameters is not None and (parameters != parameters[:1, :1]).any()):
+        return _simulated(mixture)
+    values = family.link.inverse(_with_errors(mixture))
+    return _Poissons(values) if family.scatter == "count" else _Sample(values)
 
 
 @dataclass(frozen=True)
@@ -81,7 +75,7 @@ class _Normals:
     @classmethod
     def of(cls, mixture: Mixture) -> Self:
         unseen = 0 if mixture.unseen_sd is None else mixture.unseen_sd
-        return cls(mixture.eta, np.hypot(np.asarray(mixture.dispersion), unseen))
+        return cls(mixture.eta, np.hypot(np.asarray(mixture.parameters), unseen))
 
     def of_draws(self, draws: slice) -> Self:
         return replace(self, means=self.means[..., draws], sds=self.sds[..., draws])
@@ -116,25 +110,29 @@ class _Poissons:
         return less, at_most
 
 
-def _log_rates(mixture: Mixture) -> np.ndarray:
-    """(row, point, draw): eta, with the log of a gamma factor if there is a dispersion."""
-    mixture = replace(mixture, eta=mixture.eta.astype(np.float32))
-    if mixture.dispersion is None and mixture.unseen_sd is None:
+def _with_errors(mixture: Mixture) -> np.ndarray:
+    """(row, point, draw): eta, with the family's error on the link scale if it has one."""
+    is_log = mixture.family.link.is_log
+    mixture = replace(mixture, eta=mixture.eta.astype(np.float32 if is_log else float))
+    if mixture.parameters is None and mixture.unseen_sd is None:
         return mixture.eta
     mixture = mixture.with_enough_points()
     eta = mixture.spread_eta()
-    if mixture.dispersion is not None:
-        eta = eta + _log_gamma_factors(tuple(mixture.dispersion[0, 0]), eta.shape[1])
-    return np.minimum(eta, LARGEST_LOG_MEAN)
+    if mixture.parameters is not None:
+        draws = np.ascontiguousarray(mixture.parameters[0, 0])
+        errors = _errors(mixture.family, draws.tobytes(), draws.dtype, eta.shape[1])
+        eta = eta + errors.astype(eta.dtype)
+    return np.minimum(eta, LARGEST_LOG_MEAN) if is_log else eta
 
 
 @lru_cache(32)
-def _log_gamma_factors(shape: tuple[float, ...], points: int) -> np.ndarray:
+def _errors(family: Family, draws: bytes, dtype: np.dtype, points: int) -> np.ndarray:
     """(point, draw): they are the same for every row, and cost more than a row's forecast."""
-    # Dealt in order of the shape, the probabilities are even among draws that are alike.
-    probabilities = even_chances(points, len(shape))[1][:, np.argsort(np.argsort(shape))]
-    factors = special.gammaincinv(shape, probabilities) / shape
-    return np.log(np.maximum(factors, 1e-30)).astype(np.float32)
+    parameters = np.frombuffer(draws, dtype)
+    # Dealt in order of the parameters, the probabilities are even among draws that are alike.
+    probabilities = even_chances(points, len(parameters))[1][:, np.argsort(np.argsort(parameters))]
+    errors = family.error_quantile(probabilities, parameters)
+    return np.log(np.maximum(errors, 1e-30)) if family.link.is_log else errors
 
 
 def _poisson_quantiles(rates: np.ndarray, tails: np.ndarray) -> np.ndarray:

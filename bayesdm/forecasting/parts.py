@@ -60,7 +60,7 @@ def divide_variance(
         for label, share in zip(piece.unseen, shares, strict=True):
             parts[_name(label)] += (share * moments["unseen"]).mean(axis=1)
     if propagator.last_errors is not None:
-        parts |= propagator.last_errors.variances(np.asarray(piece.mixture.dispersion)[:, 0])
+        parts |= propagator.last_errors.variances(np.asarray(piece.mixture.parameters)[:, 0])
     return parts
 
 

@@ -135,15 +135,15 @@ class Propagator:
         first = rows[:: self.futures]
         perturbed = [self.noise.perturb(rows, batch) for batch in range(len(self.predictors))]
         eta, unseen = self._evaluate(rows, perturbed)
-        dispersion = self._dispersion(perturbed, len(first))
+        parameters = self._parameters(perturbed, len(first))
         if self.last_errors is not None:
             share, remainder = self.last_errors.carried(self.design, first)
             eta = eta + remainder[:, None]
-            dispersion = dispersion * np.sqrt(1 - share[:, None] ** 2)
+            parameters = parameters * np.sqrt(1 - share[:, None] ** 2)
         unseen_sd = np.sqrt(sum(unseen.values())) if unseen else None
         size = first.extra.get(self.design.size or "")
         size = None if size is None else size[:, None, None]
-        mixture = Mixture(self.design.family, eta, dispersion, unseen_sd, size)
+        mixture = Mixture(self.design.family, eta, parameters, unseen_sd, size)
         return Piece(rows, mixture, {label: v.mean(axis=1) for label, v in unseen.items()})
 
     def _evaluate(
@@ -181,8 +181,8 @@ class Propagator:
         at_points = np.broadcast_to(values, (rows, self.noise.count, draws))
         return at_points.reshape(rows // self.futures, -1, draws).copy()
 
-    def _dispersion(self, perturbed: list[Rows], units: int) -> np.ndarray | None:
-        found = [p.dispersion(rows) for p, rows in zip(self.predictors, perturbed, strict=True)]
+    def _parameters(self, perturbed: list[Rows], units: int) -> np.ndarray | None:
+        found = [p.parameters(rows) for p, rows in zip(self.predictors, perturbed, strict=True)]
         batches = [values for values in found if values is not None]
         if not batches:
             return None

@@ -62,6 +62,11 @@ class Training:
         return encode_optional(self.table, self.design.weights)
 
     @property
+    def counts(self) -> np.ndarray:
+        """(row,): the case weights, or else ones."""
+        return np.ones(len(self.y)) if (weights := self.weights) is None else weights
+
+    @property
     def offset(self) -> np.ndarray:
         """(row,) on the link scale; zeros if the formula has none."""
         return np.zeros(len(self.y)) if self.rows.offset is None else self.rows.offset

@@ -20,7 +20,7 @@ from bayesdm.graph.columns import Columns
 from bayesdm.graph.draws import Origin, TermDraw
 from bayesdm.graph.evaluation import term_values
 from bayesdm.graph.packing import as_array
-from bayesdm.graph.response import add_positive
+from bayesdm.graph.response import add_parameter
 from bayesdm.graph.terms import add_dimensions, at_rows, draw_name
 from bayesdm.graph.variable import AnyLength
 from bayesdm.numeric.blocks import Block
@@ -63,7 +63,7 @@ def add_block(block: Block, curvature: np.ndarray) -> tuple[Any, dict[str, Any]]
 
     `curvature` is a guess at each row's, which only tunes the coordinates that NUTS moves in.
     """
-    variables = {name: add_positive(name, block.sd_prior) for name in block.hyperparameters}
+    variables = {name: add_parameter(name, block.sd_prior) for name in block.hyperparameters}
     sd = next(iter(variables.values()), AnyLength()(np.full(block.size, block.sd, float)))
     mean = AnyLength()(np.full(block.size, block.mean, float))
     coefficients = variables[block.name] = pm.Normal(

@@ -140,7 +140,7 @@ class _OfGraph(Family):
 
     name, links = "graph", ("identity",)
 
-    def distribution(self, mean: np.ndarray, dispersion: Any = None, size: Any = None) -> Any:
+    def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         raise NotImplementedError
 
     def log_density(self, eta: np.ndarray, *unused: Any, **also_unused: Any) -> np.ndarray:

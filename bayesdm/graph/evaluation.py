@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bayesdm.families import FAMILIES
+from bayesdm.families import parameter_names
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_optional, encode_table
 from bayesdm.formula.rows import Rows
@@ -72,11 +72,6 @@ class _AsFitted(Effect):
         return self.values[:, None]
 
 
-def dispersion_names() -> list[str]:
-    """Those of all the families, a user's own included."""
-    return list(dict.fromkeys(each.dispersion for each in FAMILIES.values() if each.dispersion))
-
-
 def response_kind(design: Design) -> str:
     """In words, all that must agree for a model's likelihood to suit a draw."""
     classes = f" of the classes {design.classes}" if design.family.is_multiclass else ""
@@ -131,20 +126,18 @@ def parameter(packed: np.ndarray, name: np.ndarray) -> np.ndarray:
 
 
 def simulated_response(
-    packed: np.ndarray, fixed: np.ndarray, live: np.ndarray, dispersions: np.ndarray, seed: Any
+    packed: np.ndarray, fixed: np.ndarray, live: np.ndarray, values: np.ndarray, seed: Any
 ) -> np.ndarray:
-    """(row,): from the draw's own family. `dispersions` goes with `dispersion_names`."""
+    """(row,): from the draw's own family. `values` goes with `parameter_names`."""
     design = _read(packed).origin.design
     family, table = design.family, read_columns(fixed, live)[0]
     mean = family.mean(term_values(packed, fixed, live).astype(float))
-    dispersion = dict(zip(dispersion_names(), dispersions, strict=False)).get(
-        family.dispersion or ""
-    )
+    parameters = family.packed(dict(zip(parameter_names(), values, strict=False)))
     size = encode_optional(table, design.size) if family.needs_size else None
     is_known = ~np.isnan(mean).reshape(len(mean), -1).any(axis=1)
     response, rng = np.full(len(mean), np.nan), np.random.default_rng(int(seed))
     size = None if size is None else size[is_known]
-    response[is_known] = family.simulate(mean[is_known], dispersion, size, rng)
+    response[is_known] = family.simulate(mean[is_known], parameters, size, rng)
     return response
 
 

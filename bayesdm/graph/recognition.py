@@ -14,43 +14,45 @@ from bayesdm.graph.response import family_response_parameters
 from bayesdm.samplers.likelihood import Likelihood
 
 
-class Form(NamedTuple):
+class Reading(NamedTuple):
     """A family's parameters, as tensors."""
 
     family: Family
     eta: Affine
-    dispersion: Any = None
+    parameters: Any = None
     size: Any = None
     weights: Any = None
 
 
-def read_form(reader: Reader, rv: Any, own_family: Family) -> Form:
+def read_form(reader: Reader, rv: Any, own_family: Family) -> Reading:
     """The form of a variable whose parameters use the term. Raises unless it is certain."""
     op = rv.owner.op
-    if (parameters := family_response_parameters(rv, own_family)) is not None:
-        form = Form(own_family, reader.identity(parameters.pop("eta")), **parameters)
+    if (given := family_response_parameters(rv, own_family)) is not None:
+        form = Reading(own_family, reader.identity(given.pop("eta")), **given)
     elif isinstance(op, pm.Normal):
         mean, sd = op.dist_params(rv.owner)
-        form = Form(family_named("gaussian"), reader.identity(mean), sd)
+        form = Reading(family_named("gaussian"), reader.identity(mean), sd)
     elif isinstance(op, pm.Bernoulli):
         link, eta = reader.probability(*op.dist_params(rv.owner))
-        form = Form(family_named("bernoulli", link), eta)
+        form = Reading(family_named("bernoulli", link), eta)
     elif isinstance(op, pm.Binomial):
         trials, chance = op.dist_params(rv.owner)
         link, eta = reader.probability(chance)
-        form = Form(family_named("binomial", link), eta, size=trials)
+        form = Reading(family_named("binomial", link), eta, size=trials)
     elif isinstance(op, pm.Poisson):
-        form = Form(family_named("poisson"), reader.log(*op.dist_params(rv.owner)))
+        form = Reading(family_named("poisson"), reader.log(*op.dist_params(rv.owner)))
     elif isinstance(op, pm.NegativeBinomial):
         alpha, chance = op.dist_params(rv.owner)  # The chance is alpha / (alpha + mean).
         link, odds = reader.probability(chance)
         if link != "logit":
             raise NotRecognisedError
-        form = Form(family_named("negative_binomial"), odds.times(-1).plus(log_size(alpha)), alpha)
+        form = Reading(
+            family_named("negative_binomial"), odds.times(-1).plus(log_size(alpha)), alpha
+        )
     elif isinstance(op, pm.Gamma):
         shape, scale = op.dist_params(rv.owner)
         eta = reader.log(scale).plus(log_size(shape))
-        form = Form(family_named("gamma"), eta, shape)
+        form = Reading(family_named("gamma"), eta, shape)
     else:
         raise NotRecognisedError
     if any(part is not None and reader.uses_term(part) for part in form[2:]):
@@ -66,7 +68,7 @@ class Recognised:
     """
 
     def __init__(
-        self, model: pm.Model, rv: Any, form: Form, rows: int, start: Point, compile_kwargs: Any
+        self, model: pm.Model, rv: Any, form: Reading, rows: int, start: Point, compile_kwargs: Any
     ) -> None:
         self.family = form.family
         parts = form._asdict() | form.eta._asdict() | {"y": rv}
@@ -88,7 +90,7 @@ class Recognised:
         self.index = np.append(used, np.setdiff1d(np.arange(rows), used))
         scales = np.unique(fixed.get("scale", []))
         has_one_scale = len(scales) == 1 and scales[0] != 0
-        has_one_dispersion = np.size(given.get("dispersion", 1)) == 1
+        has_one_dispersion = np.size(given.get("parameters", 1)) == 1
         # Only a Gaussian can move a scale, or a dispersion, of each row into its weight.
         if not (self.family.is_gaussian or (has_one_scale and has_one_dispersion)):
             raise NotRecognisedError
@@ -101,13 +103,13 @@ class Recognised:
         """Bring the likelihood up to date with the other variables. Returns the offset."""
         given = self._given(point)
         y, offset, weights = given["y"], given["offset"], given.get("weights", 1.0)
-        dispersion: Any = given.get("dispersion")
+        parameters: Any = given.get("parameters")
         if self.family.is_gaussian:
             ratio = given["scale"] / self.scale
-            weights, dispersion = weights * ratio**2 / dispersion**2, 1.0
+            weights, parameters = weights * ratio**2 / parameters**2, 1.0
             y, offset = (y - offset) / np.where(ratio == 0, 1, ratio), 0.0
             if (typical := np.mean(weights)) > 0:
-                weights, dispersion = weights / typical, typical**-0.5
+                weights, parameters = weights / typical, typical**-0.5
         elif np.isinf(offset).any():  # Such as an effort of zero, which makes the outcome certain.
             weights = weights * np.isfinite(offset)
             offset = np.nan_to_num(offset, posinf=0, neginf=0)
@@ -115,7 +117,7 @@ class Recognised:
         likelihood.y = self._by_row(y)
         likelihood.weights = None if np.abs(weights - 1).max() < 1e-12 else weights
         likelihood.size = self._by_row(given["size"]) if "size" in given else None
-        likelihood.dispersion = None if dispersion is None else np.asarray(dispersion, float).item()
+        likelihood.parameters = None if parameters is None else np.asarray(parameters, float).item()
         return self._by_row(offset)
 
     def _by_row(self, values: Any, unused: float | None = None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The observed variable of a built model, in any family."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,13 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesdm.families.family import Family
-from bayesdm.families.priors import NoisePrior, PositivePrior
+from bayesdm.families.priors import NoisePrior, ParameterPrior
 from bayesdm.formula.preparation import Training
 from bayesdm.posterior.contents import RESPONSE
 
 ROWS = "obs"
 _FAMILY_RESPONSE = "FamilyResponse"
-_INVERSE_LINKS = {
+INVERSE_LINKS = {
     "identity": lambda eta: eta,
     "log": pt.exp,
     "logit": pm.math.invlogit,
@@ -22,7 +23,12 @@ _INVERSE_LINKS = {
 }
 
 
-def add_positive(name: str, prior: PositivePrior) -> Any:
+def add_parameters(priors: Mapping[str, ParameterPrior], prefix: str = "") -> dict[str, Any]:
+    """Add a family's parameters to the enclosing model, and return them by name."""
+    return {name: add_parameter(prefix + name, prior) for name, prior in priors.items()}
+
+
+def add_parameter(name: str, prior: ParameterPrior) -> Any:
     """Add a variable with this prior to the enclosing model."""
     distribution, parameters = prior.in_pymc()
     if not isinstance(prior, NoisePrior):
@@ -38,33 +44,34 @@ def _root_of_variance(alpha: Any, beta: Any, size: Any) -> Any:
     return pt.sqrt(pm.InverseGamma.dist(alpha, beta, size=size))
 
 
-def add_response(training: Training, eta: Any, dispersion: Any) -> None:
+def add_response(training: Training, eta: Any, parameters: Mapping[str, Any]) -> None:
     """Add the response to the enclosing model, as one of PyMC's own distributions if it is one."""
     family, y, size, weights = training.design.family, training.y, training.size, training.weights
     observed = {"observed": y, "dims": ROWS, "shape": len(y)}
     if weights is None and not family.is_intensity:
-        distribution, parameters = _in_pymc(family, eta, dispersion, size)
-        distribution(RESPONSE, **parameters, **observed)
+        distribution, arguments = _in_pymc(family, eta, size, *parameters.values())
+        distribution(RESPONSE, **arguments, **observed)
         return
 
-    def simulate(eta: Any, dispersion: Any, size: Any, weights: Any, shape: Any) -> Any:
+    def simulate(eta: Any, size: Any, weights: Any, *values: Any) -> Any:
+        *own, shape = values
         if family.is_intensity:
             events = pm.Poisson.dist(pt.where(pt.isnan(size), 1, size) * pt.exp(eta), size=shape)
             return pt.where(pt.isnan(size), events > 0, events)
-        distribution, parameters = _in_pymc(family, eta, dispersion, size)
-        return distribution.dist(**parameters, size=shape)
+        distribution, arguments = _in_pymc(family, eta, size, *own)
+        return distribution.dist(**arguments, size=shape)
 
-    def log_density(y: Any, eta: Any, dispersion: Any, size: Any, weights: Any) -> Any:
+    def log_density(y: Any, eta: Any, size: Any, weights: Any, *own: Any) -> Any:
         if family.is_intensity:
             return weights * _point_process_density(y, eta, size)
-        distribution, parameters = _in_pymc(family, eta, dispersion, size)
-        return weights * pm.logp(distribution.dist(**parameters), y)
+        distribution, arguments = _in_pymc(family, eta, size, *own)
+        return weights * pm.logp(distribution.dist(**arguments), y)
 
-    given = [1.0 if each is None else each for each in (dispersion, size, weights)]
     pm.CustomDist(
         RESPONSE,
         eta,
-        *given,
+        *(1.0 if each is None else each for each in (size, weights)),
+        *parameters.values(),
         dist=simulate,
         logp=log_density,
         class_name=_FAMILY_RESPONSE,
@@ -74,21 +81,22 @@ def add_response(training: Training, eta: Any, dispersion: Any) -> None:
 
 def family_response_parameters(rv: Any, family: Family) -> dict[str, Any] | None:
     """Those of a response that `add_response` made, if it is not one of PyMC's own."""
-    if type(rv.owner.op).__name__ != _FAMILY_RESPONSE:
+    if type(rv.owner.op).__name__ != _FAMILY_RESPONSE or len(family.parameters) > 1:
         return None
-    eta, dispersion, size, weights = rv.owner.op.dist_params(rv.owner)
+    eta, size, weights, *own = rv.owner.op.dist_params(rv.owner)
     has_size = family.needs_size or family.is_intensity
     return {
         "eta": eta,
-        "dispersion": dispersion if family.dispersion else None,
+        "parameters": next(iter(own), None),
         "size": size if has_size else None,
         "weights": weights,
     }
 
 
-def _in_pymc(family: Family, eta: Any, dispersion: Any, size: Any) -> tuple[Any, dict[str, Any]]:
-    name, parameters = family.in_pymc(_INVERSE_LINKS[family.link.name](eta), dispersion, size)
-    return getattr(pm, name), parameters
+def _in_pymc(family: Family, eta: Any, size: Any, *own: Any) -> tuple[Any, dict[str, Any]]:
+    parameters = own[0] if len(own) == 1 else dict(zip(family.parameters, own, strict=True))
+    name, arguments = family.in_pymc(INVERSE_LINKS[family.link.name](eta), parameters, size)
+    return getattr(pm, name), arguments
 
 
 def _point_process_density(y: Any, eta: Any, area: Any) -> Any:

@@ -7,6 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
+from bayesdm.families import parameter_names
+
 # Importing step_choice registers the steps with PyMC, and the check for lost draws with PyTensor.
 from bayesdm.graph import evaluation, step_choice  # noqa: F401
 from bayesdm.graph.calls import Call
@@ -68,16 +70,16 @@ def add_dimensions(array: xr.DataArray, prefix: str = "") -> list[str]:
 
 
 def add_any_response(draw: Any, columns: Columns) -> None:
-    """For new rows: a response in whichever family the trace has, with its dispersion."""
-    dispersions = pt.stack([pm.HalfNormal(name) for name in evaluation.dispersion_names()])
+    """For new rows: a response in whichever family the trace has, with its parameters."""
+    parameters = pt.stack([pm.HalfNormal(name) for name in parameter_names()])
 
-    def simulate(draw: Any, dispersions: Any, size: Any) -> Any:
+    def simulate(draw: Any, parameters: Any, size: Any) -> Any:
         seed = pm.Uniform.dist(0, 2.0**53)
-        return at_rows(evaluation.simulated_response, draw, columns, dispersions, seed)
+        return at_rows(evaluation.simulated_response, draw, columns, parameters, seed)
 
-    def no_density(value: Any, draw: Any, dispersions: Any) -> Any:
+    def no_density(value: Any, draw: Any, parameters: Any) -> Any:
         return np.nan * value
 
     options = {"signature": "(a),(b)->(n)", "dist": simulate, "logp": no_density}
     unknown = np.full(columns.live.type.shape[0], -1.0)
-    pm.CustomDist(RESPONSE, draw, dispersions, **options, observed=unknown, dims=ROWS)
+    pm.CustomDist(RESPONSE, draw, parameters, **options, observed=unknown, dims=ROWS)

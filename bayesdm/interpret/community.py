@@ -47,8 +47,8 @@ class _Species:
             return self.predictor(rows, "response") >= self.threshold
         if family.is_binary:
             return self.predictor(rows, "response")
-        eta, dispersion = self.predictor(rows), self.predictor.dispersion(rows)
-        return -np.expm1(family.log_density(eta, np.zeros(1), dispersion))
+        eta, parameters = self.predictor(rows), self.predictor.parameters(rows)
+        return -np.expm1(family.log_density(eta, np.zeros(1), parameters))
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def _chance_rule(fit: Fit) -> str:
     if family.is_binary:
         return "its probability of presence"
     is_count = family.is_discrete and not (family.needs_size or family.is_multiclass)
-    if is_count and not family.is_truncated and observed(fit).has_density:
+    if is_count and family.expects_its_mean and observed(fit).has_density:
         return "the probability that its count is above zero"
     raise ValueError(
         f"The {family} family gives no probability of presence. Give the threshold= from which a "

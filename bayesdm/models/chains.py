@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import xarray as xr
 
-from bayesdm.families.priors import PositivePrior
+from bayesdm.families.priors import ParameterPrior
 from bayesdm.forest.format import Forest
 from bayesdm.forest.traversal import traverse
 from bayesdm.formula.preparation import Training
@@ -76,7 +76,7 @@ class Plan:
     blocks: Sequence[Block]
     trees: TreeInputs | None = None
     # In place of the family's own.
-    dispersion_prior: PositivePrior | None = None
+    parameter_priors: Mapping[str, ParameterPrior] = field(default_factory=dict)
     # In words, by name: those that the blocks do not describe.
     priors: Mapping[str, str] = field(default_factory=dict)
 
@@ -93,7 +93,7 @@ class Plan:
         likelihood = Likelihood.with_defaults(
             training.design.family, training.y, training.size, training.weights
         )
-        likelihood.dispersion_prior = self.dispersion_prior or likelihood.dispersion_prior
+        likelihood.priors = {**likelihood.priors, **self.parameter_priors}
         return likelihood
 
     def start(
@@ -181,7 +181,10 @@ class Plan:
         kept = [block for block in self.blocks if not block.is_error]
         reports = [block.reported(values.pop(block.name)) for block in kept]
         scalars = xr.Dataset(
-            {name: (_SAMPLE_DIMS, array) for name, array in values.items()},
+            {
+                name: ((*_SAMPLE_DIMS, f"{name}_dim")[: array.ndim], array)
+                for name, array in values.items()
+            },
             {"chain": np.arange(len(draws)), "draw": np.arange(len(draws[0]))},
         )
         return xr.merge([scalars, *reports], compat="identical", join="exact")
@@ -195,7 +198,7 @@ class Plan:
 def _require_errors_to_measure(training: Training) -> None:
     """Copies of a value that a term can match seem free of error, so the posterior is improper."""
     design = training.design
-    if design.family.is_discrete or not design.family.dispersion:
+    if design.family.is_discrete or not design.family.parameters:
         return
     rows = len(training.y) if training.weights is None else training.weights.sum()
     for term in design.terms:

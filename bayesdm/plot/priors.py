@@ -33,8 +33,8 @@ def prior_posterior(idata: xr.DataTree, terms: Sequence[str] | None = None, ax: 
     >>> ax = bd.plot.prior_posterior(fit, "warmth")
     """
     fit = Fit(idata, Options(include_bias=True))
-    pairs, dispersion = _priors_and_draws(fit), fit.family.dispersion
-    slopes = [name for name in pairs if name not in (INTERCEPT, dispersion)] or [INTERCEPT]
+    pairs, parameters = _priors_and_draws(fit), fit.family.parameters
+    slopes = [name for name in pairs if name not in (INTERCEPT, *parameters)] or [INTERCEPT]
     terms = [terms] if isinstance(terms, str) else terms or slopes
     require_names(terms, pairs, "term")
     panels = layout.few_panels(len(terms), ax, (3.6, 2.7), "Choose some with terms=.")
@@ -43,7 +43,7 @@ def prior_posterior(idata: xr.DataTree, terms: Sequence[str] | None = None, ax: 
         prior, draws = pairs[name]
         _draw_densities(panel, prior, draws)
         label = name if name == INTERCEPT else f"Slope of {coefficient_label(name, labels)}"
-        label = name if name == dispersion else f"{label} ({prior.units} units)"
+        label = name if name in parameters else f"{label} ({prior.units} units)"
         layout.label_axis(panel.xaxis, label)
     panels[0].legend(frameon=False)
     return style.one_or_array(panels)
@@ -60,8 +60,8 @@ def _priors_and_draws(fit: Fit) -> dict[str, tuple[Prior, np.ndarray]]:
     draws = {"standardised": standardised, "original": regression.terms.to_original @ standardised}
     named = enumerate(zip(regression.terms.names, regression.priors, strict=True))
     pairs = {name: (prior, draws[prior.units][i]) for i, (name, prior) in named}
-    if regression.dispersion_prior and (name := fit.family.dispersion):
-        pairs.setdefault(name, (regression.dispersion_prior, fit.parameter(name)))
+    for name, prior in regression.stated_priors.items():
+        pairs.setdefault(name, (prior, fit.parameter(name)))
     return pairs
 
 

@@ -28,8 +28,8 @@ class Component:
     design: Design
     # By the label of each of the design's terms.
     effects: Mapping[str, Effect] = field(repr=False)
-    # (draw,), if the family has one and the model estimates it.
-    common_dispersion: np.ndarray | None = field(default=None, repr=False)
+    # (draw,), if the family has parameters and the model estimates them.
+    common_parameters: np.ndarray | None = field(default=None, repr=False)
 
     @property
     def link(self) -> Link:
@@ -43,8 +43,8 @@ class Component:
 
     def mean(self, eta: np.ndarray, draws: Any = slice(None)) -> np.ndarray:
         """The expected response. `draws` says which `eta` holds, if not all along its last axis."""
-        family, dispersion = self.design.family, self.common_dispersion
-        return family.expected(family.mean(eta), None if dispersion is None else dispersion[draws])
+        family, parameters = self.design.family, self.common_parameters
+        return family.expected(family.mean(eta), None if parameters is None else parameters[draws])
 
     def expected(self, rows: Rows) -> np.ndarray:
         """The linear predictor without what is drawn afresh where a term has seen nothing."""
@@ -55,10 +55,10 @@ class Component:
         found = {label: effect.unseen_variance(rows) for label, effect in self.effects.items()}
         return {label: variance for label, variance in found.items() if variance is not None}
 
-    def dispersion(self, rows: Rows) -> np.ndarray | None:
+    def parameters(self, rows: Rows) -> np.ndarray | None:
         """(row, draw) if a term sets it, and otherwise (draw,) or None."""
-        by_term = (effect.dispersion(rows) for effect in self.effects.values())
-        return next((found for found in by_term if found is not None), self.common_dispersion)
+        by_term = (effect.parameters(rows) for effect in self.effects.values())
+        return next((found for found in by_term if found is not None), self.common_parameters)
 
     def only(self, labels: Iterable[str]) -> "Component":
         """The sum of these terms alone."""

@@ -143,10 +143,13 @@ class Fit:
         return values.reshape(self.n_draws, *values.shape[2:])
 
     @property
-    def dispersion(self) -> np.ndarray | None:
-        """(draw,): the dispersion, if the family has one and the model estimates it."""
-        name = self.family.dispersion or ""
-        return self.parameter(name) if name in self.posterior else None
+    def family_parameters(self) -> np.ndarray | None:
+        """(draw,), as the family's methods take them; None unless the model estimates some."""
+        if not all(name in self.posterior for name in self.family.parameters):
+            return None
+        return self.family.packed(
+            {name: self.parameter(name) for name in self.family.parameters}, 1
+        )
 
     def with_options(self, **options: Any) -> "Fit":
         return Fit(self.idata, self.options.replace(**options))
@@ -218,7 +221,7 @@ class Fit:
     def predictor_of(self, design: Design) -> Component:
         """The linear predictor of the fit's design, or of one that lacks some of its terms."""
         effects = {term.label: term.effect(self) for term in design.terms}
-        return Component(design, effects, self.dispersion)
+        return Component(design, effects, self.family_parameters)
 
     @cached_property
     def _x(self) -> np.ndarray:

@@ -64,8 +64,8 @@ class Observed:
     @property
     def has_density(self) -> bool:
         family = self.fit.family
-        lacks_dispersion = family.dispersion and self[:1]._dispersion is None
-        return family.has_likelihood and not lacks_dispersion
+        lacks_parameters = family.parameters and self[:1]._parameters is None
+        return family.has_likelihood and not lacks_parameters
 
     @property
     def observed_mean(self) -> np.ndarray:
@@ -89,15 +89,15 @@ class Observed:
 
     def log_density(self) -> np.ndarray:
         eta = self.eta.astype(float)
-        return self.fit.family.log_density(eta, self.y[:, None], self._dispersion, self._size)
+        return self.fit.family.log_density(eta, self.y[:, None], self._parameters, self._size)
 
     def simulate(self, rng: np.random.Generator) -> np.ndarray:
-        return self.fit.family.simulate(self._exact_mean(), self._dispersion, self._size, rng)
+        return self.fit.family.simulate(self._exact_mean(), self._parameters, self._size, rng)
 
     def tail_chances(self) -> tuple[np.ndarray, np.ndarray]:
         """The chances of less than what was observed, and of no more than that."""
         family, y = self.fit.family, self.y[:, None]
-        distribution = family.distribution(self._exact_mean(), self._dispersion, self._size)
+        distribution = family.distribution(self._exact_mean(), self._parameters, self._size)
         # An amount can have a lump of probability too, as a hurdle has at zero.
         less = y - 1 if family.is_discrete else np.nextafter(y, -np.inf)
         return distribution.cdf(less), distribution.cdf(y)
@@ -106,8 +106,8 @@ class Observed:
         return self.fit.family.mean(self.eta.astype(float))
 
     @cached_property
-    def _dispersion(self) -> np.ndarray | None:
-        return self.fit.linear_predictor.dispersion(self.rows)
+    def _parameters(self) -> np.ndarray | None:
+        return self.fit.linear_predictor.parameters(self.rows)
 
     @property
     def _size(self) -> np.ndarray | None:

@@ -110,13 +110,13 @@ def _variances_over_rows(fit: Fit, beside: list[Addend]) -> tuple[np.ndarray, fl
 
 def _residual_variance(fit: Fit) -> np.ndarray:
     rows = fit.rows[example_rows(len(fit.y), _ROWS_FOR_A_RESIDUAL)]
-    dispersion = fit.linear_predictor.dispersion(rows)
-    if fit.family.is_multiclass or (fit.family.dispersion and dispersion is None):
+    parameters = fit.linear_predictor.parameters(rows)
+    if fit.family.is_multiclass or (fit.family.parameters and parameters is None):
         raise ValueError("This fit has no residual variance on a link scale. Use BART or GLM.")
-    if dispersion is None or dispersion.ndim == 1:
+    if parameters is None or parameters.ndim == 1:
         y = fit.y if fit.weights is None else np.average(fit.y, weights=fit.weights, keepdims=True)
-        return fit.family.residual_on_link_scale(y, dispersion)
+        return fit.family.residual_on_link_scale(y, parameters)
     # Each row has a dispersion of its own, so the approximation is made row by row.
     mean = fit.family.mean(fit.linear_predictor(rows).astype(float))
-    variance = fit.family.variance(mean, dispersion)
+    variance = fit.family.variance(mean, parameters)
     return (variance if fit.link.is_identity else np.log1p(variance / mean**2)).mean(axis=0)

@@ -90,10 +90,7 @@ class ComponentChain:
         parameters = self._trees.parameters() if self._trees else {}
         if self._additive:
             parameters = parameters | self._additive.parameters()
-        likelihood = self._likelihood
-        if likelihood.dispersion_prior and likelihood.family.dispersion:
-            parameters[likelihood.family.dispersion] = np.array(likelihood.dispersion)
-        return parameters
+        return parameters | self._likelihood.drawn
 
     def draw(self) -> Draw:
         return Draw(self.parameters(), self._trees.snapshot() if self._trees else None)

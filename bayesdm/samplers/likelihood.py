@@ -1,21 +1,23 @@
-"""The observations that one chain's samplers share, with the present dispersion."""
+"""The observations that one chain's samplers share, with the family's present parameters."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesdm.families.family import Family
-from bayesdm.families.priors import PositivePrior
+from bayesdm.families.forms import Form
+from bayesdm.families.priors import ParameterPrior
 
 _MOST_STEPS_OUT = 20
 
 
 @dataclass
 class Likelihood:
-    """Each chain has its own. Between runs its owner may replace any array, and the dispersion."""
+    """Each chain has its own. Between runs its owner may replace any array, and the parameters."""
 
     family: Family
     y: np.ndarray  # (row,) float64
@@ -23,10 +25,10 @@ class Likelihood:
     size: np.ndarray | None = None
     # (row,): how many times each row counts. 0 switches it off, and None counts each once.
     weights: np.ndarray | None = None
-    # One number, or for a Gaussian family without a prior on it, an sd for each row.
-    dispersion: Any = None
-    # None if the dispersion is given, and is not the samplers' to draw.
-    dispersion_prior: PositivePrior | None = None
+    # As `Family.packed` gives them; or for a Gaussian family without priors, an sd for each row.
+    parameters: Any = None
+    # Of the parameters that are the samplers' to draw.
+    priors: Mapping[str, ParameterPrior] = field(default_factory=dict)
 
     @classmethod
     def with_defaults(
@@ -36,19 +38,42 @@ class Likelihood:
         size: np.ndarray | None = None,
         weights: np.ndarray | None = None,
     ) -> "Likelihood":
-        """With the family's own start and prior for any dispersion."""
-        prior = family.dispersion_prior(y) if family.dispersion else None
-        return cls(family, y, size, weights, family.first_dispersion(y), prior)
+        """With the family's own priors, and at their starts."""
+        priors = family.priors(y)
+        start = family.packed({name: prior.start for name, prior in priors.items()})
+        return cls(family, y, size, weights, start, priors)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """(row,): the weights, or else ones."""
+        return np.ones(len(self.y)) if self.weights is None else np.asarray(self.weights, float)
+
+    @property
+    def drawn(self) -> dict[str, np.ndarray]:
+        """The present value of each parameter that has a prior."""
+        values = self.family.unpacked(self.parameters)
+        return {name: np.array(values[name]) for name in self.priors}
+
+    @property
+    def dispersion_prior(self) -> ParameterPrior | None:
+        """The prior of the family's parameter, if it has just one and that is a number."""
+        return (
+            next(iter(self.priors.values()), None) if isinstance(self.parameters, float) else None
+        )
+
+    def form(self, known: np.ndarray) -> Form | None:
+        return self.family.form(known, self.y, self.parameters, self.size, self.counts)
 
     @np.errstate(over="ignore")
-    def log_density(self, eta: np.ndarray, dispersion: float | None = None) -> float:
-        """Of all rows, at the present dispersion unless given another."""
-        rows = self.family.log_density(eta, self.y, dispersion or self.dispersion, self.size)
+    def log_density(self, eta: np.ndarray, parameters: Any = None) -> float:
+        """Of all rows, at the present parameters unless given others."""
+        parameters = self.parameters if parameters is None else parameters
+        rows = self.family.log_density(eta, self.y, parameters, self.size)
         return float(rows.sum() if self.weights is None else rows @ self.weights)
 
     def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the slope of the log density in eta and its curvature, which is >= 0."""
-        slope, curvature = self.family.derivatives(eta, self.y, self.dispersion, self.size)
+        slope, curvature = self.family.derivatives(eta, self.y, self.parameters, self.size)
         if self.weights is None:
             return slope, curvature
         return slope * self.weights, curvature * self.weights
@@ -60,19 +85,27 @@ class Likelihood:
         low, high = (self.derivatives(centre + side * spread) for side in (-1, 1))
         return (low[0] + high[0]) / 2, (low[1] + high[1]) / 2
 
-    def draw_dispersion(self, eta: np.ndarray, rng: np.random.Generator) -> None:
-        """Update the dispersion given eta, if it has a prior."""
-        if (prior := self.dispersion_prior) is None or self.dispersion is None:
+    @np.errstate(all="ignore")  # Values far out may overflow, and are refused.
+    def draw_parameters(self, eta: np.ndarray, rng: np.random.Generator) -> None:
+        """Update each number among the parameters that have priors, given eta and the others."""
+        if not self.priors:
             return
-        weights = np.ones(len(self.y)) if self.weights is None else self.weights
-        log_density = self.family.dispersion_density(eta, self.y, self.size, weights)
+        log_density = self.family.parameter_density(eta, self.y, self.size, self.counts)
+        values, width = self.family.unpacked(self.parameters), min(8 / math.sqrt(len(self.y)), 2)
 
-        def log_posterior(log_value: float) -> float:
-            value = math.exp(log_value)
-            return log_density(value) + prior.log_density(value) + log_value
+        def log_posterior(name: str, point: np.ndarray, index: Any, number: float) -> float:
+            prior, point[index] = self.priors[name], number
+            values[name], log_jacobian = prior.constrain(point[()])
+            own = prior.log_density(values[name]) + log_jacobian
+            return log_density(self.family.packed(values)) + own
 
-        width = min(8 / math.sqrt(len(self.y)), 2)
-        self.dispersion = math.exp(slice_draw(log_posterior, math.log(self.dispersion), width, rng))
+        for name, prior in self.priors.items():
+            point = np.array(prior.unconstrain(values[name]), float)
+            for index in np.ndindex(point.shape):
+                # A slice update ends with the point that it keeps, so `values` then holds that.
+                along = partial(log_posterior, name, point, index)
+                slice_draw(along, float(point[index]), width, rng)
+        self.parameters = self.family.packed(values)
 
 
 def slice_draw(

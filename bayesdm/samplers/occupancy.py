@@ -21,13 +21,13 @@ class EverDetected(Bernoulli):
     """Whether a site had a detection. Its size is the chance of missing it, were it occupied."""
 
     def log_density(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:
         chance = self.link.exact_inverse(eta)
         return np.log(np.where(y == 1, chance, 1 - chance * (1 - size)) + 1e-300)
 
     def derivatives(
-        self, eta: np.ndarray, y: np.ndarray, dispersion: Any = None, size: Any = None
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The curvature is the expected one, since the density is not log-concave."""
         assert isinstance(self.link, ProbabilityLink)

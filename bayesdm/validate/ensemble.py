@@ -245,7 +245,7 @@ def _family(designs: Sequence[Design]) -> Family:
         return family_named("bernoulli", "logit")
     others = [family for family in families if not family.is_gaussian]
     # A truncated count's eta is not the log of its expected value, which is what draws mix.
-    agree = len(set(map(type, others))) == 1 and not others[0].is_truncated
+    agree = len(set(map(type, others))) == 1 and others[0].expects_its_mean
     return others[0] if agree else family_named("gaussian")
 
 

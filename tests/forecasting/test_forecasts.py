@@ -215,8 +215,8 @@ def test_counts_match_simulated_observations(family, tau):
     rng = np.random.default_rng(0)
     eta = rng.normal(np.log([0.5, 8, 3000])[:, None, None], 0.3, (3, 8, 500))
     alpha = rng.uniform(3, 9, (1, 1, 500))
-    dispersion = alpha if family == "negative_binomial" else None
-    mixture = Mixture(family_named(family), eta, dispersion, tau and np.full((1, 1, 500), tau))
+    parameters = alpha if family == "negative_binomial" else None
+    mixture = Mixture(family_named(family), eta, parameters, tau and np.full((1, 1, 500), tau))
     mean = np.exp(eta + (tau or 0) * rng.normal(size=(100, 3, 8, 500)))
     if family == "negative_binomial":
         mean = rng.gamma(alpha, mean / alpha)
@@ -235,12 +235,12 @@ def test_count_quantiles_and_probabilities_match_the_exact_mixture(alpha, points
     eta = drivers + rng.normal(
         np.log([0.01, 3, 28, 40, 900, 1e6])[:, None, None], 0.05, (6, 1, 200)
     )
-    exact, slack, dispersion = stats.poisson(np.exp(eta)), 4e-4, None
+    exact, slack, parameters = stats.poisson(np.exp(eta)), 4e-4, None
     if alpha:
-        dispersion, slack = alpha * rng.uniform(0.5, 2, (1, 1, 200)), 0.005
-        exact = stats.nbinom(a := dispersion[0], a / (a + np.exp(eta)))
+        parameters, slack = alpha * rng.uniform(0.5, 2, (1, 1, 200)), 0.005
+        exact = stats.nbinom(a := parameters[0], a / (a + np.exp(eta)))
     family = family_named("negative_binomial" if alpha else "poisson")
-    observation = new_observation(Mixture(family, eta, dispersion))
+    observation = new_observation(Mixture(family, eta, parameters))
     found = observation.intervals(levels).reshape(6, 4)
     for counts, tail in zip(found.T, [0.25, 0.75, 0.05, 0.95], strict=True):
         short, reached = (exact.cdf(counts[:, None, None] - k).mean(axis=(1, 2)) for k in (1, 0))

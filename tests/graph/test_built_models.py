@@ -46,8 +46,8 @@ def test_the_graph_has_the_likelihood_of_the_fit(model, formula, settings):
     assert prior.prior.sizes["draw"] == 2
     fit = Fit(spec.from_trace(trace, TABLE), Options(include_bias=True))
     eta, likelihood = fit.linear_predictor(fit.rows), spec.plan(spec.prepare(TABLE)).likelihood()
-    dispersion = [None] * 3 if fit.dispersion is None else fit.dispersion
-    expected = list(map(likelihood.log_density, eta.T.astype(float), dispersion))
+    parameters = [None] * 3 if fit.family_parameters is None else fit.family_parameters
+    expected = list(map(likelihood.log_density, eta.T.astype(float), parameters))
     np.testing.assert_allclose(density["response"].sum("obs")[0], expected, rtol=1e-4)
 
 

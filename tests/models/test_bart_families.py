@@ -25,9 +25,9 @@ def test_each_family_recovers_its_mean_and_dispersion(name):
     result, truth = bd.predict(fit, table[1000:], progressbar=False), truth[1000:]
     assert np.std(result["mean"].to_numpy() - truth) < 0.3 * truth.std()
     assert ((result["lower"] < truth) & (truth < result["upper"])).mean() > 0.8
-    for dispersion, value in {"sigma": 0.7, "alpha": 2, "shape": 2}.items():
-        if dispersion in fit.posterior:
-            assert fit.posterior[dispersion].mean() == pytest.approx(value, rel=0.2)
+    for parameters, value in {"sigma": 0.7, "alpha": 2, "shape": 2}.items():
+        if parameters in fit.posterior:
+            assert fit.posterior[parameters].mean() == pytest.approx(value, rel=0.2)
 
 
 @pytest.mark.parametrize("name", ["gaussian", "probit", "logit", "negative_binomial"])

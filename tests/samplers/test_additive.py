@@ -27,7 +27,7 @@ def sample(blocks, likelihood, draws=2500, before_run=lambda sampler: None):
     for _ in range(200 + draws):
         before_run(sampler)
         sampler.run()
-        kept.append({**sampler.parameters(), "dispersion": likelihood.dispersion})
+        kept.append({**sampler.parameters(), "dispersion": likelihood.parameters})
     expected = sum(block.basis @ kept[-1][block.name] for block in blocks)
     np.testing.assert_allclose(sampler.values(), expected, atol=1e-8)
     return {name: np.array([draw[name] for draw in kept[200:]]) for name in kept[0]}
@@ -176,7 +176,7 @@ def test_crossed_blocks_that_are_drawn_apart_match_the_closed_form(monkeypatch):
     blocks.append(Block("c", np.ones((200, 1)), sd=5))
     assert len(layout.plan_layouts(blocks)) == 2
     y = rng.normal(size=200) + 2
-    draws = sample(blocks, Likelihood(family_named("gaussian"), y, dispersion=1.0))
+    draws = sample(blocks, Likelihood(family_named("gaussian"), y, parameters=1.0))
     basis = np.hstack([block.basis @ np.eye(block.size) for block in blocks])
     covariance = np.linalg.inv(basis.T @ basis + np.diag([1] * 40 + [1 / 25]))
     found, sd = np.hstack([draws[name] for name in "abc"]), np.sqrt(covariance.diagonal())

@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp
 
 from bayesdm.families import family_named
+from bayesdm.families.family import Family
 from bayesdm.families.poisson import Poisson
 from bayesdm.families.priors import NoisePrior
 from bayesdm.forest.traversal import traverse
@@ -22,7 +23,7 @@ GAUSSIAN, POISSON = family_named("gaussian"), family_named("poisson")
 
 
 class PoissonWithoutKernel(Poisson):
-    kernel = None
+    form = Family.form
 
 
 def draws_of(chain, count, thin=1):
@@ -74,7 +75,7 @@ def test_stored_trees_reproduce_the_sampled_values(family, rows):
     coded = code_predictors(x, np.array([0, 0, 4, 200, 0]))
     if family is GAUSSIAN:
         center, y = 1e6, 1e6 + truth + rng.normal(0, 0.1, rows)
-        likelihood = Likelihood(family, y, dispersion=1.0, dispersion_prior=NoisePrior(3, 0.3))
+        likelihood = Likelihood(family, y, parameters=1.0, priors={"sigma": NoisePrior(3, 0.3)})
     else:
         center, likelihood = 1.0, Likelihood(family, rng.poisson(np.exp(truth)) * 1.0)
     prior = ForestPrior(10, 0.95, 1, center, 0.3, sparse=True, learns_leaf_sd=rows != 257)
@@ -125,7 +126,7 @@ def test_shifts_drawn_from_their_prior_keep_the_forests_prior(learned):
     rng = np.random.default_rng(0)
     coded = code_predictors(rng.random((1, 50)), np.zeros(1, int))
     prior = ForestPrior(4, 0.9, 2, center=2, leaf_sd=0.5, learns_leaf_sd=learned)
-    chain = TreeChain(coded, prior, Likelihood(GAUSSIAN, np.zeros(50), dispersion=np.inf), rng)
+    chain = TreeChain(coded, prior, Likelihood(GAUSSIAN, np.zeros(50), parameters=np.inf), rng)
     plain, shifted = [], []
     for _ in range(1500):
         chain.run(20)

@@ -44,9 +44,9 @@ def likelihood(name, y, **given):
 
 
 WITH_KERNELS = {
-    "no data": likelihood("gaussian", MEASURED, dispersion=np.inf),
-    "gaussian": likelihood("gaussian", MEASURED, dispersion=0.6),
-    "an sd for each row": likelihood("gaussian", MEASURED, weights=WEIGHTS, dispersion=TRIALS / 3),
+    "no data": likelihood("gaussian", MEASURED, parameters=np.inf),
+    "gaussian": likelihood("gaussian", MEASURED, parameters=0.6),
+    "an sd for each row": likelihood("gaussian", MEASURED, weights=WEIGHTS, parameters=TRIALS / 3),
     "probit": likelihood("bernoulli probit", SEEN, weights=SWITCHES),
     "logit": likelihood("bernoulli logit", SEEN),
     "weighted logit": likelihood("bernoulli logit", 1 - SEEN, weights=WEIGHTS),
@@ -56,13 +56,13 @@ WITH_KERNELS = {
     "large counts": likelihood(
         "poisson", np.round(np.exp(OFFSET + 0.2 + MEASURED / 8), 1), weights=SWITCHES * 20
     ),
-    "negative binomial": likelihood("negative_binomial", COUNTS, weights=WEIGHTS, dispersion=4.0),
-    "clumped counts": likelihood("negative_binomial", COUNTS, dispersion=0.7),
-    "gamma": likelihood("gamma", np.exp(MEASURED), weights=WEIGHTS, dispersion=1.7),
+    "negative binomial": likelihood("negative_binomial", COUNTS, weights=WEIGHTS, parameters=4.0),
+    "clumped counts": likelihood("negative_binomial", COUNTS, parameters=0.7),
+    "gamma": likelihood("gamma", np.exp(MEASURED), weights=WEIGHTS, parameters=1.7),
     "truncated poisson": likelihood("truncated_poisson", TRIALS, weights=SWITCHES),
-    "truncated": likelihood("truncated_negative_binomial", TRIALS, dispersion=5.0),
+    "truncated": likelihood("truncated_negative_binomial", TRIALS, parameters=5.0),
     "truncated and clumped": likelihood(
-        "truncated_negative_binomial", TRIALS, weights=SWITCHES, dispersion=0.7
+        "truncated_negative_binomial", TRIALS, weights=SWITCHES, parameters=0.7
     ),
     "records and a survey": Likelihood(PointProcess.for_rows(SEEN, AREAS), SEEN, AREAS),
 }
@@ -118,8 +118,8 @@ def enumerate_posterior(given, has_gaps=False):
     grid = ONE_TREE.center + ONE_TREE.leaf_sd * np.linspace(-7, 7, 1401)[:, None]
     prior = stats.norm.pdf(grid[:, 0], ONE_TREE.center, ONE_TREE.leaf_sd)
     rows = np.zeros((len(grid), 10))
-    if np.all(given.dispersion != np.inf):
-        rows = given.family.log_density(grid + OFFSET, given.y, given.dispersion, given.size)
+    if np.all(given.parameters != np.inf):
+        rows = given.family.log_density(grid + OFFSET, given.y, given.parameters, given.size)
     rows = rows * (1 if given.weights is None else given.weights)
 
     @cache
@@ -190,7 +190,7 @@ def test_simulation_based_calibration(case):
 @pytest.mark.parametrize(
     "given",
     [
-        likelihood("gaussian", np.repeat([-0.4, 0.5], 20), dispersion=1.0),
+        likelihood("gaussian", np.repeat([-0.4, 0.5], 20), parameters=1.0),
         likelihood("poisson", np.repeat([1.0, 3.0], 20)),
     ],
     ids=["added", "multiplied"],
@@ -224,7 +224,7 @@ def test_the_learned_scale_matches_integration(given):
 
 def chain_without_data(coded, prior, rng):
     return TreeChain(
-        coded, prior, likelihood("gaussian", np.zeros(coded.rows), dispersion=np.inf), rng
+        coded, prior, likelihood("gaussian", np.zeros(coded.rows), parameters=np.inf), rng
     )
 
 

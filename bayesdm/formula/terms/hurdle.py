@@ -40,14 +40,14 @@ class HurdleEffect(Effect):
     def __call__(self, rows: Rows) -> np.ndarray:
         return np.log(self._chance(rows) * self.amount(rows))
 
-    def dispersion(self, rows: Rows) -> np.ndarray:
+    def parameters(self, rows: Rows) -> np.ndarray:
         chance, amount = self._chance(rows), self.amount.predictor
         eta = self.amount(rows, "link")
         parameters = np.empty(chance.shape, HURDLE_PARAMETERS)
         parameters["chance"] = chance
         parameters["factor"] = amount.link.inverse(eta) / (chance * amount.mean(eta))
         parameters["dispersion"] = (
-            0 if amount.common_dispersion is None else amount.common_dispersion
+            0 if amount.common_parameters is None else amount.common_parameters
         )
         return parameters
 

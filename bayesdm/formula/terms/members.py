@@ -59,8 +59,8 @@ class _Draws:
     def __call__(self, rows: Rows) -> np.ndarray:
         return with_odds_times(self.part(rows)[:, self.columns].astype(float), self.odds_factor)
 
-    def dispersion(self, rows: Rows) -> np.ndarray | None:
-        values = self.part.predictor.dispersion(self.part.own_rows(rows))
+    def parameters(self, rows: Rows) -> np.ndarray | None:
+        values = self.part.predictor.parameters(self.part.own_rows(rows))
         return None if values is None else values[..., self.columns]
 
 
@@ -89,12 +89,12 @@ class MemberEffect(Effect):
             return mean
         return link(mean.clip(self.least, 1 - self.least if link.is_bounded else None))
 
-    def dispersion(self, rows: Rows) -> np.ndarray | None:
+    def parameters(self, rows: Rows) -> np.ndarray | None:
         """Each draw's own, or its lender's. There is none unless all are of the one family."""
         sources = [share.spread or share.own for share in self.shares]
         if any(source.part.predictor.design.family != self.family for source in sources):
             return None
-        found = [source.dispersion(rows) for source in sources]
+        found = [source.parameters(rows) for source in sources]
         known = [values for values in found if values is not None]
         if len(known) < len(found):
             return None

@@ -67,8 +67,8 @@ class Effect(ABC):
         """(row, draw): the variance of what `expected` leaves out, or None if there is none."""
         return None
 
-    def dispersion(self, rows: Rows) -> np.ndarray | None:
-        """(row, draw): the family's dispersion, if this term makes it vary from row to row."""
+    def parameters(self, rows: Rows) -> np.ndarray | None:
+        """(row, draw): the family's parameters, if this term makes them vary from row to row."""
         return None
 
 

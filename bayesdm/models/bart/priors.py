@@ -1,11 +1,11 @@
 """The priors of a BART model, scaled to its training data."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesdm.families.links import ProbabilityLink
-from bayesdm.families.priors import NoisePrior
+from bayesdm.families.priors import NoisePrior, ParameterPrior
 from bayesdm.formula.preparation import Training
 from bayesdm.samplers.backfit.chain import ForestPrior
 from bayesdm.samplers.backfit.learned_prior import LARGEST_LEAF_SD, LEAF_SD_SHAPE
@@ -15,17 +15,14 @@ if TYPE_CHECKING:
     from bayesdm.models.bart.specification import BART
 
 DEFAULT_K = 2.0
-PROBIT_SCALE = 3.0
-# A count of zero says nothing of how low its rate may be.
-_SCALE_WITH_ZEROS = 3.0
-POINT_PROCESS_SCALE = 4.0
 DEFAULT_BETA, POINT_PROCESS_BETA = 2.0, 1.0
 # The guess at sigma only places a wide prior, so a rough least-squares fit will do.
 _LEAST_SQUARES_ROWS, _LEAST_SQUARES_COLUMNS = 10_000, 500
 
 
 def forest_prior(model: "BART", training: Training) -> ForestPrior:
-    center, scale = _link_range(training)
+    family, weights = training.design.family, training.counts
+    center, scale = family.link_range(training.y, training.size, weights, training.offset)
     center = center if model.center is None else model.center
     leaf_sd = (model.scale or scale) / ((model.k or DEFAULT_K) * model.trees**0.5)
     # PGBART cannot learn its prior, and each balanced chain would learn another.
@@ -46,38 +43,11 @@ def forest_prior(model: "BART", training: Training) -> ForestPrior:
     )
 
 
-def _link_range(training: Training) -> tuple[float, float]:
-    """The middle of the values that the trees may have to reach, and half their range."""
-    family, y, size, offset = training.design.family, training.y, training.size, training.offset
-    weights = np.ones(len(y)) if training.weights is None else training.weights
-    if family.is_intensity:
-        assert size is not None
-        areas = np.nansum(weights * size * np.exp(offset))
-        return np.log(weights @ (y * ~np.isnan(size)) / areas), POINT_PROCESS_SCALE
-    if isinstance(family.link, ProbabilityLink):
-        trials = weights.sum() if size is None else weights @ size
-        least = 0.5 / (len(y) + 1) * min(1, weights.sum() / trials)
-        chance = np.clip(weights @ y / trials, least, 1 - least)
-        # The other curves are close to normal ones of another width.
-        width = family.link.latent_variance**0.5
-        return float(family.link(chance) - np.mean(offset)), PROBIT_SCALE * width
-    if family.link.is_log:
-        total = max(float(weights @ y), weights.min() * np.finfo(float).eps)
-        rate = total / float(weights @ np.exp(offset))
-        # Half a count keeps a zero finite, and tells nothing where little was expected.
-        cushion = 0.5 if y.min() <= 0 or family.is_discrete else 0.0
-        excess = np.log(np.maximum(y, 0) + cushion) - np.log(rate * np.exp(offset) + cushion)
-        least_scale = _SCALE_WITH_ZEROS if y.min() <= 0 else 1.0
-        return float(np.log(rate)), max(np.ptp(excess) / 2, least_scale)
-    low, high = training.net_response.min(), training.net_response.max()
-    return (low + high) / 2, (high - low) / 2
-
-
 def describe_priors(
-    prior: ForestPrior, training: Training, noise: NoisePrior | None
+    prior: ForestPrior, of_parameters: Mapping[str, ParameterPrior]
 ) -> dict[str, str]:
     """In words, with the numbers that were used."""
-    sd, family = prior.leaf_sd * prior.trees**0.5, training.design.family
+    sd = prior.leaf_sd * prior.trees**0.5
     found = {
         "trees": f"{prior.trees} trees, in which a node at depth d splits with probability "
         f"{prior.alpha:g} (1 + d)^-{prior.beta:g}",
@@ -93,20 +63,18 @@ def describe_priors(
             f"Gamma with shape {LEAF_SD_SHAPE:g} and mean {sd:.3g}, "
             f"cut off at {LARGEST_LEAF_SD * sd:.3g}"
         )
-    if noise:
-        found["sigma"] = f"scaled inverse chi, with {noise.df:g} df and scale {noise.scale:.3g}"
-    elif family.dispersion:
-        found[family.dispersion] = str(family.dispersion_prior(training.y))
-    return found
+    return found | {name: str(each) for name, each in of_parameters.items()}
 
 
-def noise_prior(model: "BART", training: Training) -> NoisePrior | None:
+def parameter_priors(model: "BART", training: Training) -> dict[str, ParameterPrior]:
+    """The family's own, but for a Gaussian's sigma, whose prior is conjugate."""
     if not training.design.family.is_gaussian:
-        return None
+        return training.design.family.priors(training.y)
     from scipy.special import chdtri
 
     guess, df = model.sigma_guess or least_squares_sigma(training), model.sigma_df
-    return NoisePrior(float(df), float(guess * np.sqrt(chdtri(df, model.sigma_quantile) / df)))
+    scale = float(guess * np.sqrt(chdtri(df, model.sigma_quantile) / df))
+    return {"sigma": NoisePrior(float(df), scale)}
 
 
 def least_squares_sigma(training: Training) -> float:

@@ -14,7 +14,7 @@ from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian, default_family, stated_family
 from bayesdm.models.additive import AdditiveSpecification
 from bayesdm.models.bart.balanced import fit_balanced
-from bayesdm.models.bart.priors import describe_priors, forest_prior, noise_prior
+from bayesdm.models.bart.priors import describe_priors, forest_prior, parameter_priors
 from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.sampling import Sampling
 from bayesdm.posterior.diagnostics import warn_if_unreliable
@@ -227,9 +227,9 @@ class BART(AdditiveSpecification):
         """What backfitting needs to start chains, and to put their draws together."""
         trees = TreeInputs(self.code_trees(training), forest_prior(self, training))
         blocks = term_blocks(training, self.group_scale)
-        noise = noise_prior(self, training)
-        priors = describe_priors(trees.prior, training, noise)
-        return Plan(training, self.to_dict(), blocks, trees, noise, priors)
+        of_parameters = parameter_priors(self, training)
+        priors = describe_priors(trees.prior, of_parameters)
+        return Plan(training, self.to_dict(), blocks, trees, of_parameters, priors)
 
     @property
     def has_plan(self) -> bool:

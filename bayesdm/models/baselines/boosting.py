@@ -89,7 +89,7 @@ class _Booster:
 
     def steps(self, weights: np.ndarray) -> Iterator[tuple[BinnedTree, np.ndarray]]:
         """Each tree, and the linear predictor with it. Rows of weight 0 are held out."""
-        likelihood = Likelihood(self.family, self.y, weights=weights, dispersion=1.0)
+        likelihood = Likelihood(self.family, self.y, weights=weights, parameters=1.0)
         eta, sums = np.full(len(self.y), self.start(weights)), self.grower.row_sums
         sums["rows"] = weights > 0
         while True:
@@ -103,7 +103,7 @@ class _Booster:
         """The mean log density after each tree, until it stops rising."""
         held = np.flatnonzero(is_held)
         shares = weights[held] / weights[held].sum()
-        likelihood = Likelihood(self.family, self.y[held], weights=shares, dispersion=1.0)
+        likelihood = Likelihood(self.family, self.y[held], weights=shares, parameters=1.0)
         scores: list[float] = []
         for _, eta in islice(self.steps(weights * ~is_held), MOST_TREES):
             scores.append(likelihood.log_density(eta[held]))

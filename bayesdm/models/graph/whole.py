@@ -12,7 +12,7 @@ from bayesdm.formula.preparation import Training
 from bayesdm.graph import evaluation
 from bayesdm.graph.columns import Columns
 from bayesdm.graph.draws import Origin
-from bayesdm.graph.response import ROWS, add_positive, add_response
+from bayesdm.graph.response import ROWS, add_parameters, add_response
 from bayesdm.graph.sampling import GRAPH_LOCK
 from bayesdm.graph.terms import add_any_response, add_row_values, add_term, at_rows, draw_name
 from bayesdm.graph.traces import Sampled, without_variables
@@ -71,18 +71,17 @@ def build_with_own_step(
     capacity: int | None = None,
     observe: Callable[[Training, Any, Any], None] = add_response,
 ) -> pm.Model:
-    """The model whose linear predictor is one term. NUTS samples only its dispersion."""
+    """The model whose linear predictor is one term. NUTS samples only the family's parameters."""
     plan = piloted(spec, spec.plan_in_graph(training))
     origin = origin_of(spec, plan.training)
-    columns, family = built_columns(spec, training), training.design.family
+    columns = built_columns(spec, training)
     with new_model(len(training.y)) as model:
         draw, eta = add_term(None, term_source(spec, plan, origin, capacity), columns)
         if plan.trees and len(training.design.terms) == 1:
             eta = add_row_values(FOREST, eta, columns, ROWS)
         elif plan.trees:
             _add_forest(draw, columns)
-        prior = plan.likelihood().dispersion_prior
-        observe(training, eta, prior and add_positive(str(family.dispersion), prior))
+        observe(training, eta, add_parameters(plan.likelihood().priors))
     return model
 
 
@@ -105,9 +104,8 @@ def whole_trace(
     """The draws of a built model, and the trace's groups less all that those can give back."""
     sampled = Sampled.read(trace, None)
     sampled.require_origin(origin)
-    dispersion = training.design.family.dispersion
-    if dispersion and dispersion not in trace["posterior"]:
-        raise ValueError(f"The trace lacks {listing([dispersion])}. Sample again, and keep it.")
+    if lacking := [n for n in training.design.family.parameters if n not in trace["posterior"]]:
+        raise ValueError(f"The trace lacks {listing(lacking)}. Sample again, and keep it.")
     observed = trace.children.get("observed_data")
     if observed is not None and not np.array_equal(observed[RESPONSE], training.y):
         raise ValueError("The trace observed another response. Build the model from that table.")

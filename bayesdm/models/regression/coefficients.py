@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesdm.families.links import ProbabilityLink
-from bayesdm.families.priors import PositivePrior
+from bayesdm.families.priors import ParameterPrior
 from bayesdm.formula.factors import Factor, product_name
 from bayesdm.formula.matrix import INTERCEPT, Column, Standardised, standardise
 from bayesdm.formula.parsing import parse_formula
@@ -29,8 +29,8 @@ class Regression:
     training: Training
     terms: Standardised
     priors: list[Prior]  # one for each of `terms.names`
-    # The user's, or else that of a Gaussian's sigma. None leaves it to the family.
-    dispersion_prior: Prior | None
+    # For the family's parameters: the user's, and that of a Gaussian's sigma.
+    stated_priors: Mapping[str, Prior]
 
     @cached_property
     def to_standardised(self) -> np.ndarray:
@@ -45,12 +45,10 @@ class Regression:
         return self.terms.matrix @ self.to_standardised
 
     @property
-    def spread_prior(self) -> PositivePrior | None:
-        """The prior of the dispersion, if the family has one, as samplers and PyMC read it."""
-        if self.dispersion_prior:
-            return self.dispersion_prior.as_positive()
-        family = self.training.design.family
-        return family.dispersion_prior(self.training.y) if family.dispersion else None
+    def parameter_priors(self) -> dict[str, ParameterPrior]:
+        """Of the family's parameters, as samplers and PyMC read them."""
+        stated = {name: prior.as_positive() for name, prior in self.stated_priors.items()}
+        return self.training.design.family.priors(self.training.y) | stated
 
 
 def regression_of(training: Training, priors: Mapping[str, Prior]) -> Regression:
@@ -58,18 +56,18 @@ def regression_of(training: Training, priors: Mapping[str, Prior]) -> Regression
     family, scale = training.design.family, training.effect_scale
     lines = training.design.terms_of(LinearTerm)[0]
     columns = lines.matrix_columns(training.design)
-    given = _priors_by_column(priors, columns, family.dispersion)
+    given = _priors_by_column(priors, columns, family.parameters)
     informed = [name for name, prior in given.items() if prior.units == "original"]
     terms = standardise(columns, training.rows.x, [*informed, *lines.fitted_columns])
-    dispersion_prior = given.get(family.dispersion or "")
+    stated = {name: given[name] for name in family.parameters if name in given}
     if family.is_gaussian:
         _refuse_exact_fit(terms.matrix, training.net_response)
-        dispersion_prior = dispersion_prior or Prior("half_student_t", sigma=scale, nu=3)
+        stated.setdefault("sigma", Prior("half_student_t", sigma=scale, nu=3))
     slope = Prior(sigma=COEFFICIENT_SD * scale, units="standardised")
     intercept_sd = slope.sigma if family.link.is_identity else INTERCEPT_SD
     intercept = Prior(mu=_typical_link(training), sigma=intercept_sd, units="standardised")
     chosen = [given.get(INTERCEPT, intercept), *(given.get(n, slope) for n in terms.names[1:])]
-    return Regression(training, terms, chosen, dispersion_prior)
+    return Regression(training, terms, chosen, stated)
 
 
 def _typical_link(training: Training) -> float:
@@ -96,10 +94,10 @@ def _refuse_exact_fit(matrix: np.ndarray, y: np.ndarray) -> None:
 
 
 def _priors_by_column(
-    priors: Mapping[str, Prior], columns: Sequence[Column], dispersion: str | None
+    priors: Mapping[str, Prior], columns: Sequence[Column], parameters: Collection[str]
 ) -> dict[str, Prior]:
     """The user's priors by column. That of one level outranks that of its whole term."""
-    special = [INTERCEPT, dispersion] if dispersion else [INTERCEPT]
+    special = [INTERCEPT, *parameters]
     given = {name: prior for name, prior in priors.items() if name in special}
     names = [column.name for column in columns]
     if clash := {INTERCEPT, *given} & set(names):

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from bayesdm.families.priors import PositivePrior
+from bayesdm.families.priors import ParameterPrior
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.models.regression.coefficients import Regression
@@ -27,7 +27,7 @@ class SerialErrors(Block):
     """
 
     lags: Lags
-    sigma_prior: PositivePrior
+    sigma_prior: ParameterPrior
 
     is_error = True
 
@@ -84,12 +84,11 @@ def serial_errors(regression: Regression, time: str) -> SerialErrors:
     unexplained = changes - explained @ np.linalg.lstsq(explained, changes)[0]
     has_rows_to_spare = np.count_nonzero(lags.gap) > 2 * explained.shape[1]
     guess = (unexplained.std() if has_rows_to_spare else changes.std()) or training.effect_scale
-    assert regression.spread_prior is not None
     return SerialErrors(
         "errors",
         sparse.eye_array(len(y), format="csr"),
         # Rounded, because the last digits depend on how many threads BLAS has.
         sd=float(f"{guess:.3g}"),
         lags=lags,
-        sigma_prior=regression.spread_prior,
+        sigma_prior=regression.parameter_priors["sigma"],
     )

@@ -10,7 +10,7 @@ from pymc.logprob.transforms import Transform
 
 from bayesdm.formula.preparation import Training
 from bayesdm.graph.blocks import add_block, at_any_rows, is_plain
-from bayesdm.graph.response import ROWS, add_positive, add_response
+from bayesdm.graph.response import ROWS, add_parameters, add_response
 from bayesdm.graph.variable import AnyLength
 from bayesdm.models.chains import term_blocks
 from bayesdm.models.graph.inputs import origin_of
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def build_graph(spec: "GLM", training: Training) -> pm.Model:
     """A graph for NUTS alone, unless a term such as a field needs its own step."""
-    regression, family = spec.regression(training), training.design.family
+    regression = spec.regression(training)
     blocks = term_blocks(training, spec.group_scale)
     observe = partial(_add_series, time=spec.ar1) if spec.ar1 else add_response
     if not all(map(is_plain, blocks)):
@@ -39,9 +39,9 @@ def build_graph(spec: "GLM", training: Training) -> pm.Model:
         for block in blocks:
             values, own = add_block(block, curvature)
             eta, variables = eta + values, variables | own
-        origin, prior = origin_of(spec, training), regression.spread_prior
+        origin = origin_of(spec, training)
         eta = at_any_rows(eta, variables, origin, built_columns(spec, training))
-        observe(training, eta, prior and add_positive(str(family.dispersion), prior))
+        observe(training, eta, add_parameters(regression.parameter_priors))
     return model
 
 
@@ -125,10 +125,10 @@ def _add_standardised(regression: Regression, whitening: _Whitening) -> Any:
     return pm.CustomDist("beta_standardised", mu, signature="(n)->(n)", **functions, **options)
 
 
-def _add_series(training: Training, eta: Any, sigma: Any, time: str) -> None:
+def _add_series(training: Training, eta: Any, parameters: dict[str, Any], time: str) -> None:
     """Add `rho`, and a response whose density is that of each value given the one before it."""
     lags, observed = training_lags(training, time), {"observed": training.y, "dims": ROWS}
-    rho = pm.Uniform("rho", -1, 1)
+    sigma, rho = parameters["sigma"], pm.Uniform("rho", -1, 1)
     pm.Deterministic("sigma_innovation", sigma * pt.sqrt(1 - rho**2))
 
     def log_density(value: Any, eta: Any, sigma: Any, rho: Any) -> Any:

@@ -28,7 +28,7 @@ class RegressionPlan(Plan):
         likelihood = super().likelihood()
         if self.errors is None:
             return likelihood
-        return replace(likelihood, dispersion=self.errors.noise, dispersion_prior=None)
+        return replace(likelihood, parameters=self.errors.noise, priors={})
 
     def posterior(self, draws: Sequence[Sequence[Draw]]) -> xr.Dataset:
         posterior, regression = super().posterior(draws), self.regression
@@ -56,7 +56,7 @@ def plan_regression(
         regression.training,
         specification,
         blocks,
-        dispersion_prior=regression.spread_prior,
+        parameter_priors=regression.parameter_priors,
         priors=_described(regression),
         regression=regression,
         errors=errors,
@@ -94,7 +94,5 @@ def _described(regression: Regression) -> dict[str, str]:
     for name, prior in zip(regression.terms.names, regression.priors, strict=True):
         names.setdefault(prior, []).append(name)
     described = {", ".join(alike): prior.describe() for prior, alike in names.items()}
-    if dispersion := regression.training.design.family.dispersion:
-        own = regression.dispersion_prior
-        described[dispersion] = own.describe() if own else str(regression.spread_prior)
-    return described
+    described |= {name: str(prior) for name, prior in regression.parameter_priors.items()}
+    return described | {name: prior.describe() for name, prior in regression.stated_priors.items()}

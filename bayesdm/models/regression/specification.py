@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import pandas as pd
 import xarray as xr
 
-from bayesdm.families import FAMILIES
+from bayesdm.families import parameter_names
 from bayesdm.families.family import Family
 from bayesdm.formula.matrix import INTERCEPT
 from bayesdm.formula.parsing import Formula
@@ -43,7 +43,7 @@ class GLM(AdditiveSpecification):
     """A Bayesian generalised linear model, with any grouped terms, smooths and spatial field.
 
     The posterior holds `intercept` and `beta` in the table's units, `beta_standardised`, and the
-    family's dispersion. Below, s is the sd of a Gaussian response, and 1 in any other family.
+    family's parameters. Below, s is the sd of a Gaussian response, and 1 in any other family.
 
     Parameters
     ----------
@@ -60,7 +60,7 @@ class GLM(AdditiveSpecification):
         A column of case weights. A row of weight 2 counts as two rows, and one of 0 as none.
     priors
         A `Prior` for any term, for one level such as ``"soil[loam]"``, for ``"Intercept"``, or for
-        the dispersion by its name. By default standardised slopes are Normal(0, 2.5 s).
+        a positive parameter of the family. By default standardised slopes are Normal(0, 2.5 s).
     group_scale
         The scale of the half-Student-t(3) prior of each grouped term's sd; s if unset.
     ar1
@@ -120,8 +120,11 @@ class GLM(AdditiveSpecification):
             raise ValueError(f"{type(self).__name__} has no choice of family or link. Use GLM.")
         if self.ar1 and not family.is_gaussian:
             raise ValueError(f"AR(1) errors are for a Gaussian response, not {family}.")
-        if (name := family.dispersion or "") in self.priors and not self.priors[name].is_half:
-            raise ValueError(f"{name} is positive, so give it a prior such as 'half_student_t'.")
+        for name in self.priors.keys() & family.parameters.keys():
+            if not self.priors[name].is_half:
+                raise ValueError(
+                    f"{name} is positive, so give it a prior such as 'half_student_t'."
+                )
 
     def _check_series(self) -> None:
         if self.weights:
@@ -160,7 +163,7 @@ class GLM(AdditiveSpecification):
     def priors_within(self, formula: Formula) -> dict[str, Prior]:
         """The priors that still have a term in a smaller formula."""
         terms = [set(term) for term in formula.products]
-        special = {INTERCEPT, *(family.dispersion for family in FAMILIES.values())}
+        special = {INTERCEPT, *parameter_names()}
         return {
             name: prior
             for name, prior in self.priors.items()

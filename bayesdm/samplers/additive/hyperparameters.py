@@ -1,7 +1,7 @@
 """The moves of one block's hyperparameters, which carry its coefficients along."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _CHEAP_OPERATIONS = 3e6
 class _Setting(NamedTuple):
     free: np.ndarray
     values: np.ndarray
-    dispersion: float | None
+    parameters: Any
     log_prior: float  # of `free`
 
 
@@ -43,7 +43,7 @@ class HyperparameterMoves:
 
     def start_from(self, values: np.ndarray) -> None:
         """Call before any moves, since others may have changed these or the dispersion."""
-        if values is not self.values or self._likelihood.dispersion != self._now.dispersion:
+        if values is not self.values or self._likelihood.parameters != self._now.parameters:
             self._now = self._setting_at(values)
 
     def draw(self, rng: np.random.Generator, is_warming_up: bool) -> None:
@@ -64,20 +64,20 @@ class HyperparameterMoves:
                 self._accept(setting, trial)
 
     def _setting_at(self, values: np.ndarray) -> _Setting:
-        dispersion, free = self._likelihood.dispersion, self.block.to_free(values)
+        parameters, free = self._likelihood.parameters, self.block.to_free(values)
         if self._dispersion_prior:
-            free = np.append(free, math.log(dispersion))
-        return _Setting(free, values, dispersion, self._read(free).log_prior)
+            free = np.append(free, self._dispersion_prior.unconstrain(parameters))
+        return _Setting(free, values, parameters, self._read(free).log_prior)
 
     def _read(self, free: np.ndarray) -> _Setting:
         values, density = self.block.from_free(free[: self._size])
         if not math.isnan(density):
             density += self.block.log_prior(values)
-        dispersion = self._likelihood.dispersion
+        parameters = self._likelihood.parameters
         if self._dispersion_prior:
-            dispersion = math.exp(free[-1])
-            density += self._dispersion_prior.log_density(dispersion) + free[-1]
-        return _Setting(free, values, dispersion, density)
+            parameters, log_jacobian = self._dispersion_prior.constrain(free[-1])
+            density += self._dispersion_prior.log_density(parameters) + log_jacobian
+        return _Setting(free, values, parameters, density)
 
     def _trial(self, free: np.ndarray) -> tuple[_Setting, Trial]:
         refused = self._now, Trial(self._joint.point, -math.inf)
@@ -86,10 +86,10 @@ class HyperparameterMoves:
         new = self._read(free)
         if not math.isfinite(new.log_prior):
             return refused
-        trial = self._joint.trial(self.block, self.block.precision_root(new.values), new.dispersion)
+        trial = self._joint.trial(self.block, self.block.precision_root(new.values), new.parameters)
         trial.gain += new.log_prior - self._now.log_prior
         return new, trial
 
     def _accept(self, setting: _Setting, trial: Trial) -> None:
-        self._now, self._likelihood.dispersion = setting, setting.dispersion
+        self._now, self._likelihood.parameters = setting, setting.parameters
         self._joint.point = trial.point

@@ -8,6 +8,7 @@ import cmath
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +26,8 @@ _MOST_NEWTON_STEPS, _MOST_HALVINGS = 100, 60
 @dataclass(slots=True)
 class Gaussian:
     roots: Roots
-    dispersion: float | None
-    scale: float  # of the surrogate, at that dispersion
+    parameters: Any
+    scale: float  # of the surrogate, at those parameters
     factor: Factor
     whitened_mean: np.ndarray
 
@@ -35,7 +36,7 @@ class Gaussian:
 class Point:
     coefficients: np.ndarray  # less their prior means
     eta: np.ndarray  # (row,): the whole linear predictor
-    gaussian: Gaussian  # whose priors and dispersion it is judged by
+    gaussian: Gaussian  # whose priors and parameters it is judged by
     # Kept by `JointMoves.log_density`, which an exact draw never calls.
     known_density: float | None = None
 
@@ -70,9 +71,9 @@ class JointMoves:
         if known is None:
             self._curvature = surrogate.curvature
             self._gram = self.system.gram(surrogate.curvature)
-        self._surrogate, dispersion = surrogate, self._likelihood.dispersion
+        self._surrogate, parameters = surrogate, self._likelihood.parameters
         if known and surrogate.slope is self._slope and eta is self.point.eta:
-            if known.dispersion == dispersion and not self._changed(roots, known):
+            if known.parameters == parameters and not self._changed(roots, known):
                 return
             vector = self.point.coefficients
         else:
@@ -80,7 +81,7 @@ class JointMoves:
             self._slope, self._offset = surrogate.slope, eta - self.system.times(vector)
             self._pull = surrogate.pull(self._offset)
             self._summed_pull = self.system.transposed_times(self._pull)
-        gaussian = self._approximate(dict(roots), dispersion, known)
+        gaussian = self._approximate(dict(roots), parameters, known)
         self.point = Point(vector, eta, gaussian)
         self._whitened = gaussian.factor.times_transposed(vector) - gaussian.whitened_mean
 
@@ -90,14 +91,14 @@ class JointMoves:
 
     @property
     def curvature(self) -> np.ndarray:
-        """(row,): of the surrogate, at the present dispersion."""
+        """(row,): of the surrogate, at the family's present parameters."""
         return self.gaussian.scale * self._surrogate.curvature
 
     def log_density(self, point: Point) -> float:
         """Of the data and the coefficients, without the prior's determinant."""
         if point.known_density is None:
             gaussian = point.gaussian
-            fit = self._likelihood.log_density(point.eta, gaussian.dispersion)
+            fit = self._likelihood.log_density(point.eta, gaussian.parameters)
             point.known_density = fit - self.system.penalty(point.coefficients, gaussian.roots)
         return point.known_density
 
@@ -156,14 +157,14 @@ class JointMoves:
             state *= half_turn
         return state.real, state.imag
 
-    def trial(self, block: Block, root: np.ndarray, dispersion: float | None) -> Trial:
+    def trial(self, block: Block, root: np.ndarray, parameters: Any) -> Trial:
         """Another prior for a block, with z held.
 
         For a Gaussian response, its gain is that with the coefficients integrated out.
         """
         old = self.gaussian
         try:
-            new = self._approximate({**old.roots, block: root}, dispersion, old)
+            new = self._approximate({**old.roots, block: root}, parameters, old)
         except np.linalg.LinAlgError:
             return Trial(self.point, -math.inf)
         point = self._at(self._whitened, new)
@@ -174,19 +175,17 @@ class JointMoves:
     def _changed(self, roots: Roots, known: Gaussian) -> set[Block]:
         return {block for block in self.system.places if roots[block] is not known.roots[block]}
 
-    def _approximate(
-        self, roots: Roots, dispersion: float | None, known: Gaussian | None
-    ) -> Gaussian:
+    def _approximate(self, roots: Roots, parameters: Any, known: Gaussian | None) -> Gaussian:
         """Reuses as much of a known factor as still holds."""
-        if known is None or known.dispersion != dispersion:
-            scale = self._surrogate.scale(dispersion)
+        if known is None or known.parameters != parameters:
+            scale = self._surrogate.scale(parameters)
             factor = self.system.factor(self._gram, scale, roots, None)
         else:
             scale, factor = known.scale, known.factor
             if changed := self._changed(roots, known):
                 band = factor.banded if changed.isdisjoint(self.system.layout.banded) else None
                 factor = self.system.factor(self._gram, scale, roots, band)
-        return Gaussian(roots, dispersion, scale, factor, factor.solve(scale * self._summed_pull))
+        return Gaussian(roots, parameters, scale, factor, factor.solve(scale * self._summed_pull))
 
     def _at(self, whitened: np.ndarray, gaussian: Gaussian) -> Point:
         coefficients = gaussian.factor.solve_transposed(gaussian.whitened_mean + whitened)

@@ -21,11 +21,11 @@ _LAST_CLIMB = 0.3
 
 
 class AdditiveSampler:
-    """Draws blocks' coefficients and hyperparameters, and the dispersion if it has a prior.
+    """Draws blocks' coefficients and hyperparameters, and the family's parameters.
 
     The first `warmup` runs tune the proposals, and later ones leave the posterior invariant.
     With `shifts`, each run also draws a constant for whatever makes the offset to take over;
-    that must also draw the dispersion.
+    that must also draw the family's parameters.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class AdditiveSampler:
             ]
             for joint in self._joints
         }
-        self._draws_dispersion = not shifts and noisy is None
+        self._draws_parameters = not shifts and (noisy is None or not likelihood.dispersion_prior)
         # Coefficients are held less their prior means.
         self._deviations = {block: np.zeros(block.size) for block in [*blocks, *every]}
         self._offset = np.zeros(rows)
@@ -129,8 +129,8 @@ class AdditiveSampler:
             self._draw_hyperparameters(joint)
             self._take_from(joint)
             self._move_along_lines(joint)
-        if self._draws_dispersion:
-            self._likelihood.draw_dispersion(self._eta, self._rng)
+        if self._draws_parameters:
+            self._likelihood.draw_parameters(self._eta, self._rng)
         self._runs += 1
         if self._runs <= self._last_refit:
             self._window.add(self._eta)

@@ -1,6 +1,7 @@
 """A Gaussian stand-in for the likelihood, which shapes every proposal."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +27,8 @@ class Surrogate:
     ) -> None:
         self._likelihood, self._centre = likelihood, centre
         self._spread = None if spread is None else np.minimum(spread, _WIDEST_SPREAD)
-        self._dispersion = likelihood.dispersion
-        self.is_exact = likelihood.family.kernel == "gaussian"
+        self._parameters = likelihood.parameters
+        self.is_exact = likelihood.family.is_gaussian
         self._data: list[bytes | None] = []
         self._weights: bytes | None = None
         self.curvature = np.zeros(0)
@@ -47,29 +48,29 @@ class Surrogate:
         self.slope, curvature = (factor * part for part in self._unweighted)
         if curvature.tobytes() != self.curvature.tobytes():
             self.curvature = curvature
-        if self._dispersion is not None and not self.is_exact:
-            self._curvature_at_centre = self._total_curvature(self._dispersion)
+        if self._parameters is not None and not self.is_exact:
+            self._curvature_at_centre = self._total_curvature(self._parameters)
 
     def pull(self, offset: np.ndarray) -> np.ndarray:
         """The parabolas' slopes where eta is `offset`."""
         return self.slope + self.curvature * (self._centre - offset)
 
-    def scale(self, dispersion: float | None) -> float:
-        """What multiplies all the parabolas at another dispersion."""
-        if dispersion is None or self._dispersion is None or dispersion == self._dispersion:
+    def scale(self, parameters: Any) -> float:
+        """What multiplies all the parabolas at other parameters of the family."""
+        if parameters is None or self._parameters is None or parameters == self._parameters:
             return 1.0
         if self.is_exact:
-            return (self._dispersion / dispersion) ** 2
-        return self._total_curvature(dispersion) / self._curvature_at_centre
+            return (self._parameters / parameters) ** 2
+        return self._total_curvature(parameters) / self._curvature_at_centre
 
     def _fit_unweighted(self) -> tuple[np.ndarray, np.ndarray]:
-        likelihood = replace(self._likelihood, dispersion=self._dispersion, weights=None)
+        likelihood = replace(self._likelihood, parameters=self._parameters, weights=None)
         if self._spread is None or self.is_exact:
             return likelihood.derivatives(self._centre)
         return likelihood.mean_derivatives(self._centre, self._spread)
 
-    def _total_curvature(self, dispersion: float) -> float:
-        curvature = replace(self._likelihood, dispersion=dispersion).derivatives(self._centre)[1]
+    def _total_curvature(self, parameters: Any) -> float:
+        curvature = replace(self._likelihood, parameters=parameters).derivatives(self._centre)[1]
         return float(curvature.sum()) + np.finfo(float).tiny
 
 

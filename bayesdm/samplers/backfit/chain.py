@@ -8,7 +8,6 @@ from bayesdm.families.priors import NoisePrior
 from bayesdm.forest.format import Forest
 from bayesdm.samplers.backfit.corrected import CorrectedSweeps
 from bayesdm.samplers.backfit.cuts import Coded
-from bayesdm.samplers.backfit.forms import form_of
 from bayesdm.samplers.backfit.snapshots import Snapshot, to_forest
 from bayesdm.samplers.backfit.state import ForestPrior
 from bayesdm.samplers.backfit.sweeper import Sweeper
@@ -16,13 +15,13 @@ from bayesdm.samplers.likelihood import Likelihood
 
 __all__ = ["ForestPrior", "TreeChain", "forest_from_prior"]
 
-_MOST_SWEEPS_PER_DISPERSION = 15
+_MOST_SWEEPS_BETWEEN_PARAMETERS = 15
 _TEMPERED_SHARE_OF_WARMUP = 0.7
 _SWEEPS_PER_TEMPERATURE = 10
 
 
 class TreeChain:
-    """Samples a sum of trees, and the likelihood's dispersion if that has a prior.
+    """Samples a sum of trees, and the likelihood's parameters if they have priors.
 
     The likelihood is read afresh in each run. The first `warmup` sweeps are not from the posterior.
     """
@@ -49,17 +48,16 @@ class TreeChain:
         if offset is not None:
             self._offset[:] = offset
         # A Gaussian's one sd is the kernel's to draw; an sd for each row is a weight.
-        is_gaussian = likelihood.family.kernel == "gaussian"
-        self._has_one_sd = is_gaussian and not np.ndim(likelihood.dispersion)
+        self._has_one_sd = likelihood.family.is_gaussian and not np.ndim(likelihood.parameters)
         if self._has_one_sd and isinstance(noise, NoisePrior):
             self._sweep(sweeps, noise)
-            likelihood.dispersion = self._sweeper.sigma
-        elif noise is None:
+            likelihood.parameters = self._sweeper.sigma
+        elif not likelihood.priors:
             self._sweep(sweeps)
         else:
-            for done in range(0, sweeps, _MOST_SWEEPS_PER_DISPERSION):
-                self._sweep(min(sweeps - done, _MOST_SWEEPS_PER_DISPERSION))
-                likelihood.draw_dispersion(self.values() + self._offset, self._rng)
+            for done in range(0, sweeps, _MOST_SWEEPS_BETWEEN_PARAMETERS):
+                self._sweep(min(sweeps - done, _MOST_SWEEPS_BETWEEN_PARAMETERS))
+                likelihood.draw_parameters(self.values() + self._offset, self._rng)
 
     def values(self) -> np.ndarray:
         """The sum of the trees at each row, with its centre and without the offset."""
@@ -88,7 +86,7 @@ class TreeChain:
             self._corrected.run(sweeps, self._prior.center + self._offset)
             return
         if self._has_one_sd:
-            self._sweeper.set_noise(self._likelihood.dispersion, noise)
+            self._sweeper.set_noise(self._likelihood.parameters, noise)
         while sweeps:
             batch, tempered = sweeps, self._tempered_sweeps
             if self._sweeps < tempered:
@@ -100,11 +98,11 @@ class TreeChain:
     def _load(self) -> None:
         """Give the kernel the likelihood's form, if it has one and anything has changed."""
         likelihood = self._likelihood
-        dispersion = None if self._has_one_sd else likelihood.dispersion
-        given = self._offset, likelihood.y, likelihood.size, likelihood.weights, dispersion
+        parameters = None if self._has_one_sd else likelihood.parameters
+        given = self._offset, likelihood.y, likelihood.size, likelihood.weights, parameters
         contents = [part.tobytes() if isinstance(part, np.ndarray) else part for part in given]
         if contents != self._loaded:
-            form = form_of(likelihood, self._prior.center + self._offset)
+            form = likelihood.form(self._prior.center + self._offset)
             self._loaded, self._has_form = contents, form is not None
             if form:
                 self._sweeper.load(form)

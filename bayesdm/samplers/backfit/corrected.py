@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from bayesdm.samplers.backfit.forms import GaussianForm
+from bayesdm.families.forms import GaussianForm
 from bayesdm.samplers.backfit.sweeper import Sweeper
 from bayesdm.samplers.likelihood import Likelihood
 

@@ -3,20 +3,18 @@
 import numpy as np
 
 from bayesdm.numeric.jit import inner, subroutine
+from bayesdm.numeric.latent_kinds import (
+    FIRST_EVENT,
+    INVERTED_NEGATIVE_BINOMIAL_ZEROS,
+    NO_LATENT,
+    ONE_TRIAL,
+    POISSON_ZEROS,
+    PROBIT,
+    TRIALS,
+)
 from bayesdm.numeric.random_numbers import exponential_at, fill_gammas, reserve, uniform_and_rest
 from bayesdm.numeric.special import exp, f32, log1p, nearer_tail, normal_quantile, normal_tail
 from bayesdm.samplers.backfit.state import State
-
-(
-    NO_LATENT,
-    PROBIT,
-    ONE_TRIAL,
-    TRIALS,
-    FIRST_EVENT,
-    POISSON_ZEROS,
-    NEGATIVE_BINOMIAL_ZEROS,
-    INVERTED_NEGATIVE_BINOMIAL_ZEROS,
-) = range(8)
 
 # Beyond this many standard deviations the tail's probability nears the smallest float32.
 _FAR = f32(11)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesdm.families.forms import Form, GaussianForm, PoissonForm
 from bayesdm.families.priors import NoisePrior
 from bayesdm.samplers.backfit.cuts import Coded
-from bayesdm.samplers.backfit.forms import Form, GaussianForm, PoissonForm
 from bayesdm.samplers.backfit.gibbs import NO_TREE, run_sweeps
 from bayesdm.samplers.backfit.latents import NO_LATENT, PROBIT
 from bayesdm.samplers.backfit.learned_prior import start_learned_prior
