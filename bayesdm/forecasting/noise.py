@@ -86,7 +86,7 @@ class Noise:
 
     names: list[str]
     positions: list[int]
-    # For each predictor, the factors that are defined only for positive values.
+    # For each predictor, the factors that are undefined below some value.
     restricted: list[list[Factor]]
     # (set, predictor, point). Each set has exactly mean 0, sd 1 and the correlation asked for.
     points: np.ndarray
@@ -114,7 +114,8 @@ class Noise:
             for factor in self.restricted[i]:
                 transformed(factor, rows.x[position])
             if self.restricted[i]:
-                z = _truncated(z, rows.x[position][:, None], sd)
+                lowest = max(factor.bound or 0 for factor in self.restricted[i])
+                z = _truncated(z, rows.x[position][:, None] - lowest, sd)
             x[position] += sd * z
         inputs = {label: a.repeat(self.count, axis=0) for label, a in rows.inputs.items()}
         x = x.reshape(len(x), len(rows) * self.count)
@@ -126,7 +127,7 @@ class Noise:
 
 
 def _truncated(z: np.ndarray, centre: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    """The same quantiles of a normal that is cut off where the predictor would reach 0."""
+    """The same quantiles of a normal that is cut off `centre` below its mean."""
     above = special.ndtr(centre / np.where(sd > 0, sd, np.inf))
     return -special.ndtri(special.ndtr(-z) * above)
 
@@ -161,7 +162,7 @@ def make_noise(
     factors = [factor for term in terms for product in term.products for factor in product]
     factors += [term.factor for term in terms if isinstance(term, Offset)]
     restricted = [
-        [f for f in factors if f.column == name and (f.function or f.power % 1)] for name in names
+        [f for f in factors if f.column == name and f.bound is not None] for name in names
     ]
     generators = np.random.default_rng(random_seed).spawn(sets)
     points = root @ np.array([_standard_points(len(names), count, rng) for rng in generators])

@@ -16,34 +16,16 @@ from bayesdm.formula.factors import Factor, Product
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms import saved_class
+from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.term import Term
-from bayesdm.support.labels import Label, require_names
+from bayesdm.formula.variables import Variables
 
 
-@dataclass(frozen=True)
-class Design:
+@dataclass(frozen=True, kw_only=True)
+class Design(Variables):
     """All that is needed to encode new rows as the training rows were encoded."""
 
-    response: str
-    family: Family
-    # The columns of `Rows.x`: those that analyses may vary.
-    predictors: tuple[Predictor, ...]
     terms: tuple[Term, ...]
-    # The labels of a response that has classes; absence, then presence if there are two.
-    classes: tuple[Label, ...] | None = None
-    # The columns of each row's size, such as its trials, and of its case weight.
-    size: str | None = None
-    weights: str | None = None
-    coordinates: tuple[str, ...] = ()
-    crs: str | None = None
-    # Columns with another role, such as folds, which a refit needs too.
-    reserved: tuple[str, ...] = ()
-    # A column whose rows with one value are one observation, as are the visits to a site.
-    unit: str | None = None
-
-    @property
-    def names(self) -> list[str]:
-        return [predictor.name for predictor in self.predictors]
 
     @property
     def needed_columns(self) -> list[str]:
@@ -74,22 +56,13 @@ class Design:
         return [name for name in dict.fromkeys(names) if name and name not in self.names]
 
     @property
-    def level_counts(self) -> np.ndarray:
-        """The number of levels of each predictor; 0 for a numeric one."""
-        return np.array([len(p.levels or ()) for p in self.predictors], np.int64)
-
-    @property
-    def unordered_levels(self) -> np.ndarray:
-        """Like `level_counts`, but 0 for an ordered category, which trees cut like a number."""
-        return self.level_counts * np.array([not p.ordered for p in self.predictors], bool)
-
-    @property
     def formula(self) -> Formula:
         """The formula with `.` written out."""
         categorical = frozenset(p.name for p in self.predictors if p.levels is not None)
         presence = str(self.classes[1]) if self.classes and len(self.classes) == 2 else None
         beside = tuple(term for term in self.terms if not term.is_main)
-        return Formula(self.response, presence, self.products, categorical, beside)
+        has_intercept = all(term.has_intercept for term in self.terms_of(LinearTerm))
+        return Formula(self.response, presence, self.products, categorical, beside, has_intercept)
 
     @property
     def products(self) -> tuple[Product, ...]:
@@ -104,10 +77,6 @@ class Design:
         kept = (term.without(roles) for term in self.terms)
         return replace(self, terms=tuple(term for term in kept if term is not None))
 
-    def position(self, name: str) -> int:
-        require_names([name], self.names, "predictor")
-        return self.names.index(name)
-
     def usable(self, rows: Rows) -> np.ndarray:
         """Whether each row has enough values to be predicted."""
         missing = np.isnan(rows.x)
@@ -119,13 +88,6 @@ class Design:
         for values in rows.inputs.values():
             lacking |= np.isnan(values).any(axis=tuple(range(1, values.ndim)))
         return ~lacking
-
-    def beyond_range(self, x: np.ndarray) -> np.ndarray:
-        """Whether each value of `x` (predictor, row) lies outside the training range."""
-        low, high = np.reshape([(p.low, p.high) for p in self.predictors], (-1, 2)).T[..., None]
-        # A float32 layer and the table made from it may differ in the last digits.
-        slack = 1e-6 * np.maximum(np.abs(low), np.abs(high))
-        return (x < low - slack) | (x > high + slack)
 
     def to_json(self) -> str:
         return json.dumps(_tagged(self))
@@ -143,8 +105,6 @@ def _tagged(value: Any) -> Any:
     if isinstance(value, Family):
         link = {"link": value.link.name, "link_parameters": dataclasses.astuple(value.link)}
         return {"kind": "family", "name": value.name, **link}
-    if isinstance(value, Factor):
-        return {"kind": "factor", **value._asdict()}
     if dataclasses.is_dataclass(value):
         kind = value.kind if isinstance(value, Term) else type(value).__name__.lower()
         fields = {f.name: _tagged(getattr(value, f.name)) for f in dataclasses.fields(value)}

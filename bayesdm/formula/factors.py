@@ -1,24 +1,32 @@
 """The pieces of a formula that stand for numbers: factors, and their products."""
 
+import dataclasses
 import re
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-FUNCTIONS = {"log": np.log, "sqrt": np.sqrt}
+FUNCTIONS = {"log": np.log, "log2": np.log2, "log10": np.log10, "sqrt": np.sqrt, "exp": np.exp}
 # The column that stands for `.` until the table is known.
 ALL_COLUMNS = "\0all"
 
 
-class Factor(NamedTuple):
-    """One column, under at most one function and then a power."""
+@dataclass(frozen=True)
+class Factor:
+    """One column under, in turn, a multiplier, a shift, a function, scale() and a power."""
 
     column: str
     function: str | None = None
     power: float = 1
     # Above 0, the factor stands for the orthogonal polynomials of that value, up to this degree.
     degree: int = 0
+    multiplier: float = 1
+    shift: float = 0
+    is_scaled: bool = False
+    # What scale() subtracts and divides by: the mean and sd of the training rows.
+    moments: tuple[float, float] = field(default=(0, 1), compare=False)
 
     @property
     def name(self) -> str:
@@ -28,9 +36,26 @@ class Factor(NamedTuple):
     def is_bare(self) -> bool:
         return self == Factor(self.column)
 
+    @property
+    def bound(self) -> float | None:
+        """The value of the column beyond which the factor is undefined, if there is one."""
+        is_bounded = self.function not in (None, "exp") or self.power % 1 or self.power < 0
+        return -self.shift / self.multiplier if is_bounded else None
+
     def _around(self, column: str) -> str:
-        text = f"{self.function}({column})" if self.function else column
-        text = text if self.power == 1 else f"I({text}**{self.power:g})"
+        text = column
+        if self.multiplier != 1:
+            divisor = 1 / self.multiplier
+            text += f" * {_digits(self.multiplier)}" if divisor % 1 else f" / {_digits(divisor)}"
+        if self.shift:
+            text += f" {'+' if self.shift > 0 else '-'} {_digits(abs(self.shift))}"
+        is_arithmetic = text != column
+        for function in filter(None, [self.function, self.is_scaled and "scale"]):
+            text, is_arithmetic = f"{function}({text})", False
+        if self.power != 1:
+            text = f"I({f'({text})' if is_arithmetic else text}**{_digits(self.power)})"
+        elif is_arithmetic:
+            text = f"I({text})"
         return f"poly({text}, {self.degree})" if self.degree else text
 
     def spelt(self, categorical: Collection[str] = ()) -> str:
@@ -40,6 +65,11 @@ class Factor(NamedTuple):
 
     def __str__(self) -> str:
         return self.spelt()
+
+
+def _digits(number: float) -> str:
+    """Without an exponent, which formulas cannot hold."""
+    return np.format_float_positional(number, trim="-")
 
 
 type Product = tuple[Factor, ...]
@@ -74,9 +104,14 @@ def quoted(name: str) -> str:
 
 
 def transformed(factor: Factor, values: np.ndarray) -> np.ndarray:
-    """Apply a factor's function and power, refusing values outside their domain."""
+    """Apply a factor's steps, refusing values outside their domain."""
     with np.errstate(all="ignore"):
-        result = FUNCTIONS[factor.function](values) if factor.function else values
+        result = values
+        if factor.multiplier != 1 or factor.shift:
+            result = factor.multiplier * result + factor.shift
+        result = FUNCTIONS[factor.function](result) if factor.function else result
+        if factor.is_scaled:
+            result = (result - factor.moments[0]) / factor.moments[1]
         result = result if factor.power == 1 else result**factor.power
     undefined = ~np.isfinite(result) & ~np.isnan(values)
     if undefined.any():
@@ -85,3 +120,22 @@ def transformed(factor: Factor, values: np.ndarray) -> np.ndarray:
             "Shift that column, set such values to NaN, or drop the transform."
         )
     return result
+
+
+def with_moments(value: Any, numbers: Callable[[str], np.ndarray]) -> Any:
+    """A term, or any part of one, whose scale() factors have learned from each column's numbers."""
+    if isinstance(value, Factor):
+        if not value.is_scaled:
+            return value
+        inner = transformed(replace(value, is_scaled=False, power=1), numbers(value.column))
+        if not (sd := float(np.nanstd(inner, ddof=1))) > 0:
+            raise ValueError(f"{value.column!r} never varies, so it cannot be scaled. Drop it.")
+        return replace(value, moments=(float(np.nanmean(inner)), sd))
+    if isinstance(value, tuple):
+        return tuple(with_moments(part, numbers) for part in value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (each.name for each in dataclasses.fields(value))
+        return replace(
+            value, **{name: with_moments(getattr(value, name), numbers) for name in names}
+        )
+    return value

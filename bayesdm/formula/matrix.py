@@ -71,11 +71,14 @@ class Standardised(NamedTuple):
 
 
 def model_columns(
-    products: Sequence[Product], predictors: Sequence[Predictor], bases: Sequence[StoredBasis] = ()
+    products: Sequence[Product],
+    predictors: Sequence[Predictor],
+    bases: Sequence[StoredBasis] = (),
+    has_intercept: bool = True,
 ) -> list[Column]:
     """The columns of every term. As in R, a category drops its first level where another term
     (or the intercept) stands for that level."""
-    present = {frozenset(term) for term in ((), *products)}
+    present = {frozenset(term) for term in (*products, *[()] * has_intercept)}
     positions = {predictor.name: position for position, predictor in enumerate(predictors)}
     recurrences = {name: Recurrence(centres, steps) for name, centres, steps in bases}
     columns: list[Column] = []
@@ -93,6 +96,8 @@ def model_columns(
                 f"This formula needs more than {MAX_COLUMNS:,} coefficients. Drop some terms, or "
                 "make a category with many levels a random intercept."
             )
+        if all(predictors[positions[factor.column]].levels for factor in term):
+            present.add(frozenset())  # Its levels together stand for an intercept.
         columns += [
             Column(
                 ":".join(part.name for part in parts),
@@ -132,15 +137,25 @@ def model_matrix(columns: Sequence[Column], x: np.ndarray) -> np.ndarray:
 
 
 def standardise(
-    columns: Sequence[Column], x: np.ndarray, always: Collection[str] = ()
+    columns: Sequence[Column],
+    x: np.ndarray,
+    always: Collection[str] = (),
+    has_intercept: bool = True,
 ) -> Standardised:
     """Centre and scale the columns, in a way that no shift of a predictor's zero can change.
 
     A power or a product is first cleared of the simpler terms within it, as an orthogonal
     polynomial is. A column with nothing left is dropped, unless it is named in `always`.
+
+    Without an intercept, a category's levels are sampled about a common one, which is then added to
+    each. If there is no such category, the intercept's column is all zeros.
     """
     raw = model_matrix(columns, x)
     matrix, weights = raw.copy(order="F"), np.eye(raw.shape[1])
+    categories = (column.term for column in columns if not column.numeric)
+    first = next(categories, None)
+    levels = [j + 1 for j, column in enumerate(columns) if column.term == first]
+    matrix[:, 0] = has_intercept or bool(levels)
     powers = [Counter[tuple[int, str | None]](), *map(_powers, columns)]
     kept, scaling = [0], {}
     # A number's products with the levels of a category all have one scale.
@@ -150,7 +165,7 @@ def standardise(
         column = columns[j - 1]
         simpler = [i for i in kept if degrees[i] < degrees[j] and powers[i] < powers[j]]
         slopes, rest = _regress(raw[:, j], matrix[:, simpler])
-        if not rest.any() and column.name not in always:
+        if not (rest.any() or column.name in always or (j in levels and not has_intercept)):
             continue
         scale = scale_of(column.numeric, frozenset(columns[i - 1].numeric for i in simpler[1:]))
         matrix[:, j] = rest / scale
@@ -158,6 +173,9 @@ def standardise(
         kept.append(j)
         scaling[j] = (column.name, float(raw[:, j].mean()), scale)
     kept.sort()
+    if not has_intercept:
+        weights[levels] += weights[0]
+        weights[0] = 0
     return Standardised(
         [columns[j - 1] for j in kept[1:]],
         matrix[:, kept],

@@ -22,6 +22,7 @@ class Formula:
     categorical: frozenset[str] = frozenset()
     # The terms that are written as calls, or with a bar.
     terms: tuple[Term, ...] = ()
+    has_intercept: bool = True
 
     @property
     def predictors(self) -> list[str]:
@@ -54,6 +55,7 @@ class Formula:
     def addends(self) -> list[str]:
         """The right-hand side, spelt."""
         plain = [spelt_product(product, self.categorical) for product in self.products]
+        plain = plain if self.has_intercept else ["0", *plain]
         return plain + [term.spelt(self.categorical) for term in self.terms]
 
     def __str__(self) -> str:
@@ -85,7 +87,9 @@ def parse_formula(
     for term in terms:
         if (first := first_with_label.setdefault(term.label, term)) is not term:
             raise reader.refusal(f"has {first} and then {term}, which is not allowed")
-    formula = Formula(response, presence, plain, frozenset(reader.categorical), terms)
+    formula = Formula(
+        response, presence, plain, frozenset(reader.categorical), terms, reader.has_intercept
+    )
     roles = {name: "group" for t in formula.terms if t.role == "group" for name in t.columns}
     for column, role in (roles | {response: "response"}).items():
         if column in formula.predictors:

@@ -12,15 +12,14 @@ from bayesdm.formula.columns import learn_predictor, require_columns, without_at
 from bayesdm.formula.coverage import check_background, check_bias
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import (
-    encode_optional,
     encode_predictors,
     encode_response,
     with_inputs,
 )
+from bayesdm.formula.factors import with_moments
 from bayesdm.formula.parsing import Formula, parse_formula
 from bayesdm.formula.quadrature import with_quadrature
 from bayesdm.formula.response import check_response, response_classes
-from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import TableSource
 from bayesdm.formula.terms.bias import Bias
 from bayesdm.formula.terms.features import Features
@@ -28,6 +27,7 @@ from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.term import Term, merged_terms
 from bayesdm.formula.terms.trees import Trees
 from bayesdm.formula.usable_rows import usable_rows
+from bayesdm.formula.variables import TrainingRows
 from bayesdm.geo.coordinates import coordinate_columns
 from bayesdm.records.meaning import with_meaning
 from bayesdm.support.labels import listing
@@ -44,42 +44,10 @@ type Gaps = Literal["none", "seen", "any"]
 
 
 @dataclass(frozen=True)
-class Training:
-    """The rows that a model is fitted to, as given and as encoded."""
+class Training(TrainingRows):
+    """The rows that a model is fitted to, with its terms."""
 
     design: Design
-    table: pd.DataFrame
-    rows: Rows
-    # (row,) float64. A class is its position in `design.classes`, so a presence is 1.
-    y: np.ndarray
-
-    @property
-    def size(self) -> np.ndarray | None:
-        return encode_optional(self.table, self.design.size)
-
-    @property
-    def weights(self) -> np.ndarray | None:
-        return encode_optional(self.table, self.design.weights)
-
-    @property
-    def counts(self) -> np.ndarray:
-        """(row,): the case weights, or else ones."""
-        return np.ones(len(self.y)) if (weights := self.weights) is None else weights
-
-    @property
-    def offset(self) -> np.ndarray:
-        """(row,) on the link scale; zeros if the formula has none."""
-        return np.zeros(len(self.y)) if self.rows.offset is None else self.rows.offset
-
-    @property
-    def net_response(self) -> np.ndarray:
-        """What the other terms have to explain, under the identity link."""
-        return self.y - self.offset
-
-    @property
-    def effect_scale(self) -> float:
-        """The size of a typical effect on the link scale."""
-        return float(self.net_response.std(ddof=1)) if self.design.family.link.is_identity else 1.0
 
     def subset(self, kept: np.ndarray) -> "Training":
         """The rows at these positions, under the design of them all."""
@@ -130,7 +98,7 @@ def prepare(
         response=parsed.response,
         family=family,
         predictors=tuple(replace(p, may_be_missing=p.name in optional) for p in predictors),
-        terms=terms,
+        terms=with_moments(terms, TableSource(bare).numbers),
         classes=response_classes(table[parsed.response], family, parsed.presence),
         size=size,
         weights=weights,
@@ -165,7 +133,10 @@ def _terms(formula: Formula, main: type[MainTerm]) -> tuple[Term, ...]:
     """The main term, and then the others. In a regression, linear(x) is just x."""
     # bias() without columns is the level of records beside a survey, which is added where needed.
     others = [term for term in formula.terms if term != Bias()]
-    return merged_terms([main.of(formula.products), *others])
+    first = main.of(formula.products)
+    if isinstance(first, LinearTerm):
+        first = replace(first, has_intercept=formula.has_intercept)
+    return merged_terms([first, *others])
 
 
 def require_table(table: pd.DataFrame) -> None:

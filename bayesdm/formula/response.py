@@ -113,7 +113,7 @@ def check_response(design: Design, table: pd.DataFrame, y: np.ndarray) -> None:
         if name is not None and values is not None:
             _refuse(table, name, values, "is negative. Correct it, or drop the row", values < 0)
     for factor in (term.factor for term in design.terms_of(Offset)):
-        if factor.function == "log":
+        if factor.function == "log" and not factor.shift:
             effort = encode_numbers(table[factor.column])
             fault = "is not above zero, as an exposure must be. Correct it, or drop the row"
             _refuse(table, factor.column, effort, fault, effort <= 0)

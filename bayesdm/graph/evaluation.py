@@ -6,7 +6,7 @@ So a model that was built on new rows gives the right values from the trace of a
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.graph.columns import read_columns
 from bayesdm.graph.draws import Origin, TermDraw, rows_checksum
 from bayesdm.posterior.component import Component
-from bayesdm.posterior.fit import Fit
 
 # Enough for the terms of one model, each of which is asked for in turn.
 _REMEMBERED = 8
@@ -45,17 +44,16 @@ _draws, _rows, _values, _bases = (_Memo() for _ in range(4))
 
 
 class _OneDraw:
-    """As much of a `Fit` as terms read to make their effects."""
+    """One draw of a trace, as the `Draws` that terms read."""
 
     def __init__(self, draw: TermDraw, seed: int) -> None:
         self._parameters, self.forest = draw.parameters, draw.forest
         self.design = draw.origin.design
-        self.family, self.link = self.design.family, self.design.family.link
         self.sample_coords = {"chain": np.zeros(1, int), "draw": np.zeros(1, int)}
-        self.n_draws, self.random_seed, self.is_relative = 1, seed, False
+        self.random_seed = seed
 
     @property
-    def rows(self) -> Rows:
+    def known_rows(self) -> Rows:
         """A draw does not carry the fitted sites, so a field's knots stand in for them."""
         knots = {term.label: term.knot_points for term in self.design.terms_of(Field)}
         return Rows(np.empty((0, 0)), knots)
@@ -148,7 +146,7 @@ def _read(packed: np.ndarray) -> TermDraw:
 def _sum(terms: Iterable[Term], packed: np.ndarray, fixed: np.ndarray, live: np.ndarray) -> Any:
     draw = _read(packed)
     # The checksum differs between draws, and so seeds the effects of new groups and places.
-    fit = cast(Fit, _OneDraw(draw, seed=abs(int(packed[0]))))
+    fit = _OneDraw(draw, seed=abs(int(packed[0])))
     rows = rows_of(draw.origin, fixed, live)
 
     def effect(term: Term) -> Effect:

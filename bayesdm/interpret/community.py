@@ -67,7 +67,7 @@ class _EverySpecies(Combined):
                 inputs[f"{position}/{label}"] = last[label]
         return inputs
 
-    def effect(self, fit: Fit) -> Effect:
+    def effect(self, fit: Any) -> Effect:
         raise TypeError("Species share no linear predictor.")
 
 

@@ -190,7 +190,7 @@ def _look_up(grid: np.ndarray, summary: Summary, rows: Rows) -> Summary:
 
 def _smooth_curve(averager: Averager, position: int, factors: list[Factor]) -> Interpolant:
     column, training = averager.predictor.design.predictors[position], averager.rows.x[position]
-    in_logs = any(factor.function or factor.power % 1 for factor in factors)
+    in_logs = any(factor.bound == 0 and factor.multiplier > 0 for factor in factors)
     low = training[training > 0].min(initial=column.high or 1) if in_logs else column.low
     high = max(column.high, low)
     # A margin keeps the training range's own maximum within the first span.

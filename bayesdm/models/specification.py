@@ -228,6 +228,8 @@ class FormulaSpecification(Specification):
                 f"{model} takes one or more bare columns, joined by +, and finds interactions and "
                 f"curves by itself. Rewrite {self.formula!r}."
             )
+        if not (self.takes_transforms or parsed.has_intercept):
+            raise ValueError(f"{model} always has a level of its own. Remove the 0 or -1.")
         if parsed.terms and not self.takes_terms:
             raise ValueError(
                 f"{model} cannot fit {parsed.terms[0]}. Remove it, or use BART or GLM."

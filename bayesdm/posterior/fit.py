@@ -232,6 +232,11 @@ class Fit:
         """The training rows."""
         return with_inputs(self.design, self._x, TableSource(self.table))
 
+    @property
+    def known_rows(self) -> Rows:
+        """Background rows only stand for an area, and would show on a map as surer cells."""
+        return self.rows[self.y == 1] if self.is_relative else self.rows
+
     @cached_property
     def y(self) -> np.ndarray:
         """The encoded training response."""

@@ -71,7 +71,7 @@ def _parts(fit: Fit) -> dict[str, np.ndarray]:
     for addend, over_rows in zip(beside, others, strict=True):
         if addend.role == "offset":
             continue
-        own = addend.term and addend.term.variance(fit)
+        own = addend.term and addend.term.variance(fit, fit.rows, fit.weights)
         parts[addend.label] = over_rows if own is None else own
         if addend.role == "environment":
             environment.append(addend.label)

@@ -1,7 +1,7 @@
 """Checking the names and units in a study against its data, before any work starts."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -183,7 +183,7 @@ class Checks:
 
 def _without_bias(formula: Formula) -> Formula:
     terms = tuple(term for term in formula.terms if term.role != "bias")
-    return Formula(formula.response, formula.presence, formula.products, formula.categorical, terms)
+    return replace(formula, terms=terms)
 
 
 def _needed_layers(formula: Formula) -> list[str]:

@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import numpy as np
@@ -5,7 +6,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
+import bayesdm as bd
 from bayesdm.formula import preparation
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_table
@@ -30,6 +33,9 @@ COLUMNS = ["y", "a", "b", "bio.1", "soil type", "g"]
         ),
         ("y ~ 'soil type' + offset(log(a))", ["soil type"]),
         ("y ~ (1|g) + a", ["a"]),
+        ("y ~ 0 + factor(g) + s(a, k=5)", ["g"]),
+        ("y ~ log(1 + a) + log1p(b) + I(a^2) - 1", ["log(a + 1)", "log(b + 1)", "I(a**2)"]),
+        ("y ~ I((a - 2000)/10) + I(scale(log(b))**2)", ["I(a / 10 - 200)", "I(scale(log(b))**2)"]),
     ],
 )
 def test_terms(text, terms):
@@ -48,7 +54,13 @@ def test_terms(text, terms):
         ("y ~ `a", "does not close"),
         ("y ~ a b", "unexpected 'b'"),
         ("a + b", "response ~ predictors"),
-        ("y ~ a - 1", "intercept"),
+        ("y ~ s(a, knots=5)", "has knots=5, but s\\(\\) takes 'k'"),
+        ("y ~ offset(a, k=5)", "takes no keywords"),
+        ("y ~ log(a, base=2)", "has log\\(a, base=2\\), which is not allowed"),
+        ("y ~ a + -b", "has -b, which"),
+        ("y ~ log(scale(a))", "not allowed"),
+        ("y ~ a +", "ends too soon"),
+        ("y ~ a $ b", "a sign that"),
         ("y ~ (0|g)", "nothing that varies"),
         ("y ~ (a*b|g)", "not allowed"),
         ("y ~ a:(1|g)", "with \\+ only"),
@@ -160,3 +172,40 @@ def test_labels_that_differ_only_in_case_or_spaces_are_pointed_out(formula):
     table = pd.DataFrame({"y": [0, 1, 1], "a": [1, 2, 3], "soil": ["clay", "Clay ", "sand"]})
     with pytest.warns(UserWarning, match="'Clay ', 'clay' differ only in case"):
         prepare(formula, table)
+
+
+@given(st.lists(st.sampled_from([*"a+-*:/|(),=.01", "log(", "s(", "I(", "C(", "**", "k="])))
+def test_any_text_is_read_or_refused_in_the_users_words(pieces):
+    try:
+        formula = parse_formula("y ~ " + " ".join(pieces), COLUMNS)
+    except ValueError as error:
+        assert not re.search("Assign|Unary|Binary|Literal|Grouping|Variable|Call", str(error))
+    else:
+        assert parse_formula(str(formula), COLUMNS) == formula
+
+
+@pytest.mark.parametrize(
+    ("right", "columns"),
+    [
+        ("0 + C(year) + a", lambda t: [*(t["year"] == year for year in (1, 2, 3)), t["a"]]),
+        ("a - 1", lambda t: [t["a"]]),
+        ("log(a + 1) + scale(year)", lambda t: [np.log1p(t["a"]), stats.zscore(t["year"], ddof=1)]),
+        ("I((a - 2)^2) + I(year / 10)", lambda t: [(t["a"] - 2) ** 2, t["year"] / 10]),
+    ],
+)
+def test_coefficients_and_predictions_are_those_of_least_squares(right, columns, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.uniform(0, 5, 300), "year": rng.integers(1, 4, 300)})
+    table["z"] = 3 + table["a"] + table["year"] + rng.normal(size=300)
+    matrix = np.column_stack(
+        [np.full(300, "0" not in right[0] and "- 1" not in right), *columns(table)]
+    ).astype(float)
+    exact = np.linalg.lstsq(matrix, table["z"])[0]
+    bd.save(bd.Linear(f"z ~ {right}").refit(table, 0), tmp_path / "fit.nc")
+    fit = bd.load(tmp_path / "fit.nc")
+    beta = fit["posterior"]["beta"]
+    assert (
+        abs(beta.mean(["chain", "draw"]) - exact[1:]) < 0.15 * beta.std(["chain", "draw"])
+    ).all()
+    # A few rows have other moments than the table, which scale() must not take.
+    np.testing.assert_allclose(bd.predict(fit, table[:3])["mean"], matrix[:3] @ exact, atol=0.03)

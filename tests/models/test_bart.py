@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesdm as bd
-from bayesdm.models.bart.priors import forest_prior, least_squares_sigma, noise_prior
+from bayesdm.models.bart.priors import forest_prior, least_squares_sigma, parameter_priors
 from bayesdm.support.parallel import run_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*bayesdm.diagnose")
@@ -166,7 +166,7 @@ def test_a_fixed_prior_follows_chipman_george_and_mcculloch(table):
     assert prior.center - 2 * 5 * prior.leaf_sd == pytest.approx(y.min())
     matrix = pd.get_dummies(table[["a", "soil"]]).to_numpy(float)
     guess = np.sqrt(np.linalg.lstsq(matrix, y)[1].item() / (len(y) - 4))
-    noise = noise_prior(model, training)
+    noise = parameter_priors(model, training)["sigma"]
     variance = stats.invgamma(noise.df / 2, scale=noise.df * noise.scale**2 / 2)
     assert variance.cdf(guess**2) == pytest.approx(0.9, abs=1e-5)
 

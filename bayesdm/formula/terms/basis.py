@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,12 +11,8 @@ from bayesdm.families.priors import HalfStudentT
 from bayesdm.formula.factors import Factor, Product, columns_of
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.term import Effect, Term, numeric_values, posterior_name
+from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -74,22 +70,22 @@ class BasisTerm(Term):
     def __str__(self) -> str:
         return f"{self.kind}({', '.join(map(str, self.factors))})"
 
-    def arguments(self, design: "Design", x: np.ndarray) -> list[np.ndarray]:
+    def arguments(self, design: Variables, x: np.ndarray) -> list[np.ndarray]:
         """What `basis` takes, from encoded predictors."""
         return [numeric_values(self, factor, design, x) for factor in self.factors]
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         basis = self.basis(*self.arguments(training.design, training.rows.x))
         return [Block(self.name, basis, sd=scale, sd_prior=HalfStudentT(scale))]
 
-    def effect(self, fit: "Fit") -> Effect:
+    def effect(self, fit: Draws) -> Effect:
         return BasisEffect(self, fit.design, fit.parameter(self.name).T)
 
 
 @dataclass(frozen=True)
 class BasisEffect(Effect):
     term: BasisTerm
-    design: "Design"
+    design: Variables
     coefficients: np.ndarray  # (coefficient, draw)
 
     def __call__(self, rows: Rows) -> np.ndarray:

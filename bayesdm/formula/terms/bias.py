@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,10 @@ from bayesdm.formula.factors import Factor, transformed
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.terms.term import Effect, Term, posterior_name
+from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
 from bayesdm.records.meaning import AREA_COLUMN
 from bayesdm.support.labels import Label
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 # The log of the ratio of the records' effort to a survey's.
 _LEVEL = "bias_level"
@@ -123,7 +119,7 @@ class Bias(Term):
         categorical = [*categorical, *(one.factor.column for one in self.arguments if one.levels)]
         return f"bias({', '.join(one.factor.spelt(categorical) for one in self.arguments)})"
 
-    def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
+    def learn(self, design: Variables, table: pd.DataFrame, x: np.ndarray) -> Self:
         has_survey = design.family.has_survey
         if has_survey:
             table = table[table[AREA_COLUMN].notna()]
@@ -138,7 +134,7 @@ class Bias(Term):
         is_survey = np.isnan(source.numbers(AREA_COLUMN))[:, None]
         return {self.label: np.where(is_survey, 0, np.hstack([*parts, np.ones(is_survey.shape)]))}
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         ends = np.cumsum([len(argument.centres) for argument in self.arguments], dtype=int)
         *parts, level = np.split(training.rows.inputs[self.label], ends, axis=1)
         blocks = [
@@ -148,7 +144,7 @@ class Bias(Term):
         ]
         return [*blocks, Block(_LEVEL, level, sd=_EFFECT_SD)] if self.has_survey else blocks
 
-    def effect(self, fit: "Fit") -> Effect:
+    def effect(self, fit: Draws) -> Effect:
         names = [name for argument in self.arguments for name in argument.names]
         names += [_LEVEL] if self.has_survey else []
         return BiasEffect(self.label, np.hstack([fit.parameter(name) for name in names]).T)
@@ -163,7 +159,7 @@ class BiasEffect(Effect):
         return rows.inputs[self.label] @ self.coefficients
 
 
-def _centring_weights(design: "Design", table: pd.DataFrame) -> np.ndarray:
+def _centring_weights(design: Variables, table: pd.DataFrame) -> np.ndarray:
     """For a point process, half on the records and half on the region; otherwise equal.
 
     The mean of the log of the effort under these is close to the log of its mean over the region.

@@ -1,7 +1,6 @@
 """MaxEnt's features: lines, squares, products, hinges, thresholds and categories."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +8,7 @@ from bayesdm.formula.columns import Predictor
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.bare_columns import BareColumns
 from bayesdm.formula.terms.term import Effect
-
-if TYPE_CHECKING:
-    from bayesdm.posterior.fit import Fit
+from bayesdm.formula.variables import Draws
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class Features(BareColumns):
     kind = "features"
     records = (Feature,)
 
-    def effect(self, fit: "Fit") -> Effect:
+    def effect(self, fit: Draws) -> Effect:
         bounds = np.array([(p.low, p.high) for p in fit.design.predictors])
         weights = fit.parameter("feature_weight").T if self.kept else ()
         return FeatureEffect(self.kept, bounds, np.array([fit.parameter("intercept"), *weights]))

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,9 @@ from bayesdm.formula.factors import Factor, Product, columns_of, quoted
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Effect, Term, numeric_values, posterior_name
+from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
 from bayesdm.support.labels import Label, label_key, listing, warn_of_like_labels
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 ABSENT_GROUP = -1
 # Slopes turn about a predictor's zero, unless that is more than this many sds from its mean.
@@ -51,6 +47,8 @@ class Grouped(Term):
     pivot: float = 0.0
     # Tells its names from those of a formula's other groupings.
     suffix: str = ""
+    # Whether the formula also gives its groups intercepts.
+    has_intercepts: bool = False
 
     kind = "grouped"
     role = "group"
@@ -111,7 +109,7 @@ class Grouped(Term):
         is_alike = isinstance(other, Grouped) and other.slope == self.slope
         return self if is_alike and set(other.columns) == set(self.columns) else None
 
-    def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
+    def learn(self, design: Variables, table: pd.DataFrame, x: np.ndarray) -> Self:
         own = [levels_of(table[name]) for name in self.columns]
         warn_of_like_labels(own[-1], self.column)
         levels: tuple[Any, ...] = own[-1]
@@ -124,18 +122,15 @@ class Grouped(Term):
             )
         return replace(self, levels=levels, pivot=self._pivot(design, x))
 
-    def _pivot(self, design: "Design", x: np.ndarray) -> float:
+    def _pivot(self, design: Variables, x: np.ndarray) -> float:
         """Intercepts and slopes are independent there, which is absurd at the year 0."""
         if self.slope is None:
             return 0.0
         values = numeric_values(self, self.slope, design, x)
         if np.ptp(values) == 0:
             raise ValueError(f"{self.slope.name} never varies, so {self} has no slope. Drop it.")
-        has_intercept = any(
-            term.dim == self.dim and term.slope is None for term in design.terms_of(Grouped)
-        )
         is_far = abs(values.mean()) > _FARTHEST_PIVOT * values.std()
-        return float(values.mean()) if has_intercept and is_far else 0.0
+        return float(values.mean()) if self.has_intercepts and is_far else 0.0
 
     def encode(self, source: Source) -> dict[str, np.ndarray]:
         known = self.levels if self.within else [(level,) for level in self.levels]
@@ -159,13 +154,13 @@ class Grouped(Term):
         """A known group's position, or a negative number that depends on the label alone."""
         return rows.inputs[self.dim]
 
-    def multiplier(self, design: "Design", rows: Rows) -> np.ndarray:
+    def multiplier(self, design: Variables, rows: Rows) -> np.ndarray:
         """(row,): what multiplies a group's coefficient."""
         if self.slope is None:
             return np.ones(len(rows))
         return numeric_values(self, self.slope, design, rows.x) - self.pivot
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         ids, values = self.ids(training.rows), self.multiplier(training.design, training.rows)
         shape = len(ids), len(self.levels)
         scale /= np.sqrt(np.mean(values**2)).item()
@@ -186,31 +181,34 @@ class Grouped(Term):
     def free_units(self, rows: Rows) -> np.ndarray | None:
         return None if self.slope else self.ids(rows)
 
-    def effect(self, fit: "Fit") -> "GroupEffect":
+    def effect(self, fit: Draws) -> "GroupEffect":
         known = np.ascontiguousarray(fit.parameter(self.name).T)
         chains, draws = fit.sample_coords.values()
         tau = fit.parameter(self.sd_name)
         return GroupEffect(self, fit.design, known, tau, chains, draws, fit.random_seed)
 
-    def variance(self, fit: "Fit") -> np.ndarray:
-        mean_square = np.average(self.multiplier(fit.design, fit.rows) ** 2, weights=fit.weights)
+    def variance(self, fit: Draws, rows: Rows, weights: np.ndarray | None) -> np.ndarray:
+        mean_square = np.average(self.multiplier(fit.design, rows) ** 2, weights=weights)
         return fit.parameter(self.sd_name) ** 2 * mean_square
 
 
 def with_suffixes(terms: Sequence[Term]) -> tuple[Term, ...]:
     """If there are several groupings, name each by its last column, or if need be by them all."""
     groupings = dict.fromkeys(term.columns for term in terms if isinstance(term, Grouped))
-    if len(groupings) < 2:
-        return tuple(terms)
     uses = Counter(columns[-1] for columns in groupings)
     suffixes = {c: c[-1] if uses[c[-1]] == 1 else posterior_name(*c) for c in groupings}
+    if len(groupings) < 2:
+        suffixes = dict.fromkeys(groupings, "")
+    with_intercepts = {t.columns for t in terms if isinstance(t, Grouped) and t.slope is None}
     if len(set(map(posterior_name, suffixes.values()))) < len(suffixes):
         raise ValueError(
             f"Two of the groups {listing(suffixes.values())} would have one name in the posterior. "
             "Rename a column."
         )
     return tuple(
-        replace(term, suffix=suffixes[term.columns]) if isinstance(term, Grouped) else term
+        replace(term, suffix=suffixes[term.columns], has_intercepts=term.columns in with_intercepts)
+        if isinstance(term, Grouped)
+        else term
         for term in terms
     )
 
@@ -220,7 +218,7 @@ class GroupEffect(Effect):
     """Draws of the coefficients, for known groups and for new ones."""
 
     term: Grouped
-    design: "Design"
+    design: Variables
     known: np.ndarray  # (group, draw)
     tau: np.ndarray  # (draw,)
     chains: np.ndarray  # the labels, so that a subset of a fit gets the same new coefficients

@@ -1,7 +1,7 @@
 """The log of an expected amount: the chance of any, times the amount given some."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from bayesdm.formula.terms.combined import Combined, Part
 from bayesdm.formula.terms.term import Effect
 
 if TYPE_CHECKING:
-    from bayesdm.posterior.fit import Fit
+    pass
 
 # Keeps the logs of a chance and of its complement finite.
 _LEAST_CHANCE = 1e-15
@@ -27,7 +27,7 @@ class HurdleProduct(Combined):
         presence, amount = (design.response for design in self.designs)
         return super().columns + (() if presence == amount else (presence,))
 
-    def effect(self, fit: "Fit") -> "HurdleEffect":
+    def effect(self, fit: Any) -> "HurdleEffect":
         parts = (self.part(i, fit, fit.component(name)) for i, name in enumerate(self.names))
         return HurdleEffect(*parts)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,8 @@ from bayesdm.formula.matrix import Column, model_columns, model_matrix, standard
 from bayesdm.formula.polynomials import StoredBasis, learn_bases
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.term import Effect, Term
+from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 # The prior sd of a standardised coefficient, in typical effects.
 COEFFICIENT_SD = 2.5
@@ -34,6 +30,8 @@ class LinearTerm(Term):
     # Name, centre and scale of each column of the matrix that has a coefficient.
     scaling: tuple[tuple[str, float, float], ...] = ()
     bases: tuple[StoredBasis, ...] = ()
+    # Without one, `intercept` is 0 in every draw.
+    has_intercept: bool = True
 
     kind = "linear"
 
@@ -83,20 +81,20 @@ class LinearTerm(Term):
         kept = tuple(p for p in self.factors if set(names).isdisjoint(columns_of((p,))))
         return replace(self, factors=kept) if kept else None
 
-    def matrix_columns(self, design: "Design") -> list[Column]:
-        return model_columns(self.factors, design.predictors, self.bases)
+    def matrix_columns(self, design: Variables) -> list[Column]:
+        return model_columns(self.factors, design.predictors, self.bases, self.has_intercept)
 
     @property
     def fitted_columns(self) -> list[str]:
         """The names of those with a coefficient. They keep it in a fit to some of the rows."""
         return [name for name, _, _ in self.scaling]
 
-    def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
+    def learn(self, design: Variables, table: pd.DataFrame, x: np.ndarray) -> Self:
         if self.main:  # A regression's priors decide which of its columns stay.
             return replace(self, bases=learn_bases(self.factors, design.names, x))
         return replace(self, scaling=standardise(self.matrix_columns(design), x).scaling)
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         """Beside trees, which hold the intercept. A regression makes its own, from its priors."""
         columns = self.matrix_columns(training.design)
         lines = standardise(columns, training.rows.x, self.fitted_columns)
@@ -109,16 +107,14 @@ class LinearTerm(Term):
         )
         return [block]
 
-    def coefficients(self, fit: "Fit") -> dict[str, np.ndarray]:
-        if "beta" not in fit.posterior:
-            return {}
-        names = map(str, fit.posterior["term"].to_numpy())
-        return dict(zip(names, fit.parameter("beta").T, strict=True))
+    def coefficients(self, fit: Draws) -> dict[str, np.ndarray]:
+        slopes = fit.parameter("beta").T if self.scaling else ()
+        return dict(zip(self.fitted_columns, slopes, strict=True))
 
-    def effect(self, fit: "Fit") -> "LinearEffect":
+    def effect(self, fit: Draws) -> "LinearEffect":
         by_name = {column.name: column for column in self.matrix_columns(fit.design)}
         columns = [by_name[name] for name in self.fitted_columns]
-        slopes = fit.parameter("beta").T if columns else ()
+        slopes = self.coefficients(fit).values()
         return LinearEffect(columns, np.array([fit.parameter("intercept"), *slopes]))
 
 

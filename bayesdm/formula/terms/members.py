@@ -1,7 +1,7 @@
 """An ensemble's draws, each of which comes from one member."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Members(Combined):
 
     kind = "members"
 
-    def effect(self, fit: "Fit") -> "MemberEffect":
+    def effect(self, fit: Any) -> "MemberEffect":
         member, source = fit.parameter("member"), fit.parameter("source")
         shares = []
         for position in map(int, np.unique(member)):

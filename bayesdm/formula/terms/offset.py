@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,11 +10,8 @@ from bayesdm.formula.factors import Factor, transformed
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Effect, Term
+from bayesdm.formula.variables import Draws, TrainingRows
 from bayesdm.numeric.blocks import Block
-
-if TYPE_CHECKING:
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -45,10 +42,10 @@ class Offset(Term):
     def encode(self, source: Source) -> dict[str, np.ndarray]:
         return {self.label: transformed(self.factor, source.numbers(self.factor.column))}
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         return []
 
-    def effect(self, fit: "Fit") -> Effect:
+    def effect(self, fit: Draws) -> Effect:
         return OffsetEffect(self.label)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,19 +12,15 @@ from bayesdm.formula.factors import Factor
 from bayesdm.formula.terms.basis import BasisEffect, BasisTerm
 from bayesdm.formula.terms.linear import COEFFICIENT_SD
 from bayesdm.formula.terms.term import Effect
+from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 KNOTS, FEWEST_KNOTS, MOST_KNOTS = 20, 3, 100
 
 
 @dataclass(frozen=True)
 class Smooth(BasisTerm):
-    """`s(x)`, or `s(x, knots)`: a natural cubic spline with a penalty on its second derivative.
+    """`s(x)`, or `s(x, k=knots)`: a natural cubic spline with a penalty on its second derivative.
 
     It is a straight line plus curves whose coefficients share one learned sd. All average zero
     over the training rows, and go on straight beyond them.
@@ -38,15 +34,15 @@ class Smooth(BasisTerm):
     kind = "s"
 
     @classmethod
-    def parse(cls, arguments: Sequence[Factor | float]) -> Self:
-        match arguments:
+    def parse(cls, arguments: Sequence[Factor | float], k: Any = None) -> Self:
+        match [*arguments, *([] if k is None else [k])]:
             case [Factor() as factor]:
                 return cls((factor,))
-            case [Factor() as factor, count] if count in range(FEWEST_KNOTS, MOST_KNOTS + 1):
-                return cls((factor,), int(cast(float, count)))
+            case [Factor() as factor, int(count)] if count in range(FEWEST_KNOTS, MOST_KNOTS + 1):
+                return cls((factor,), count)
         raise ValueError(
             f"s() takes one column, and may take from {FEWEST_KNOTS} to {MOST_KNOTS} knots, as in "
-            "s(depth) or s(depth, 30)"
+            "s(depth) or s(depth, k=30)"
         )
 
     @property
@@ -54,9 +50,9 @@ class Smooth(BasisTerm):
         return f"s({self.factors[0]})"
 
     def __str__(self) -> str:
-        return self.label if self.count == KNOTS else f"s({self.factors[0]}, {self.count})"
+        return self.label if self.count == KNOTS else f"s({self.factors[0]}, k={self.count})"
 
-    def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
+    def learn(self, design: Variables, table: pd.DataFrame, x: np.ndarray) -> Self:
         [values] = self.arguments(design, x)
         distinct = np.unique(values)
         if len(distinct) < FEWEST_KNOTS:
@@ -77,14 +73,14 @@ class Smooth(BasisTerm):
     def basis(self, *values: np.ndarray) -> np.ndarray:
         return _natural_spline(np.array(self.knots), *values) @ np.array(self.heights)
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         basis = self.basis(*self.arguments(training.design, training.rows.x))
         return [
             Block(f"{self.name}_line", basis[:, :1], sd=COEFFICIENT_SD * scale),
             Block(self.name, basis[:, 1:], sd=scale, sd_prior=HalfStudentT(scale)),
         ]
 
-    def effect(self, fit: "Fit") -> Effect:
+    def effect(self, fit: Draws) -> Effect:
         coefficients = np.hstack([fit.parameter(f"{self.name}_line"), fit.parameter(self.name)])
         return BasisEffect(self, fit.design, coefficients.T)
 

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,8 @@ import pandas as pd
 from bayesdm.formula.factors import Factor, Product, quoted, transformed
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
+from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 
 def posterior_name(*parts: str) -> str:
@@ -25,7 +21,7 @@ def posterior_name(*parts: str) -> str:
     return "_".join(re.sub(r"\W+", "_", part).strip("_") for part in parts if part)
 
 
-def numeric_values(term: "Term", factor: Factor, design: "Design", x: np.ndarray) -> np.ndarray:
+def numeric_values(term: "Term", factor: Factor, design: Variables, x: np.ndarray) -> np.ndarray:
     """(row,): a factor of the encoded predictors `x`, which must not be a category."""
     position = design.position(factor.column)
     levels = design.predictors[position].levels
@@ -104,7 +100,11 @@ class Term(ABC):
 
     @classmethod
     def parse(cls, arguments: Sequence[Factor | float]) -> Self:
-        """The term for `kind(arguments)` in a formula."""
+        """The term for `kind(arguments)` in a formula.
+
+        To take keywords, as in `s(x, k=5)`, add them to this signature with defaults. A column
+        comes as a `Factor`, and a number or quoted text as it is.
+        """
         raise ValueError(f"{cls.kind}() cannot be written in a formula")
 
     @property
@@ -167,7 +167,7 @@ class Term(ABC):
         """A copy that knows which columns it reads, where the formula does not say."""
         return self
 
-    def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
+    def learn(self, design: Variables, table: pd.DataFrame, x: np.ndarray) -> Self:
         """A copy with whatever it takes from the training rows, such as levels or knots."""
         return self
 
@@ -191,7 +191,7 @@ class Term(ABC):
         """What remains of it when these predictors are dropped from the formula."""
         return self if set(names).isdisjoint(self.predictors) else None
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         """Its coefficients and their priors. `scale` is a typical effect on the link scale."""
         raise ValueError(f"{self} cannot be fitted, because its class does not define `blocks`.")
 
@@ -201,7 +201,7 @@ class Term(ABC):
         return False
 
     def refined(
-        self, training: "Training", pilot: Mapping[str, np.ndarray], information: np.ndarray
+        self, training: TrainingRows, pilot: Mapping[str, np.ndarray], information: np.ndarray
     ) -> tuple[Self, bool]:
         """A copy that suits a pilot's draws, and whether it can do without another pilot.
 
@@ -210,13 +210,13 @@ class Term(ABC):
         return self, True
 
     @abstractmethod
-    def effect(self, fit: "Fit") -> Effect: ...
+    def effect(self, fit: Draws) -> Effect: ...
 
-    def coefficients(self, fit: "Fit") -> dict[str, np.ndarray]:
+    def coefficients(self, fit: Draws) -> dict[str, np.ndarray]:
         """(draw,) by label: those of its coefficients that users read one by one."""
         return {}
 
-    def variance(self, fit: "Fit") -> Any:
+    def variance(self, fit: Draws, rows: Rows, weights: np.ndarray | None) -> Any:
         """(draw,): its variance on the link scale, or None to take that over the training rows."""
         return None
 

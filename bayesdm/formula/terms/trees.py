@@ -1,7 +1,6 @@
 """A sum of trees."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +8,7 @@ from bayesdm.forest.evaluation import ForestEvaluator
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.bare_columns import BareColumns
 from bayesdm.formula.terms.term import Effect
-
-if TYPE_CHECKING:
-    from bayesdm.posterior.fit import Fit
+from bayesdm.formula.variables import Draws
 
 
 @dataclass(frozen=True)
@@ -23,11 +20,11 @@ class Trees(BareColumns):
     # The trees trade a constant with any intercept beside them.
     chain_summaries = ("forest_sd", "splits_per_tree", "intercept")
 
-    def effect(self, fit: "Fit") -> "ForestEffect":
+    def effect(self, fit: Draws) -> "ForestEffect":
         assert fit.forest is not None
         # A probability needs no more digits, whereas a continuous response may be far from 0.
-        dtype = np.float32 if fit.link.is_bounded else np.float64
-        is_share = fit.family.is_binary and fit.link.is_identity
+        dtype = np.float32 if fit.design.family.link.is_bounded else np.float64
+        is_share = fit.design.family.is_binary and fit.design.family.link.is_identity
         return ForestEffect(ForestEvaluator(fit.forest, dtype, is_share))
 
 

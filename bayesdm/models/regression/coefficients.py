@@ -57,8 +57,12 @@ def regression_of(training: Training, priors: Mapping[str, Prior]) -> Regression
     lines = training.design.terms_of(LinearTerm)[0]
     columns = lines.matrix_columns(training.design)
     given = _priors_by_column(priors, columns, family.parameters)
+    if INTERCEPT in given and not lines.has_intercept:
+        raise ValueError("This formula has no intercept. Leave out its prior.")
     informed = [name for name, prior in given.items() if prior.units == "original"]
-    terms = standardise(columns, training.rows.x, [*informed, *lines.fitted_columns])
+    terms = standardise(
+        columns, training.rows.x, [*informed, *lines.fitted_columns], lines.has_intercept
+    )
     stated = {name: given[name] for name in family.parameters if name in given}
     if family.is_gaussian:
         _refuse_exact_fit(terms.matrix, training.net_response)

@@ -8,6 +8,7 @@ import numpy as np
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.field.block import STEP, grid_shape, same_place, site_weights
 from bayesdm.formula.terms.term import Effect
+from bayesdm.formula.variables import Draws
 from bayesdm.numeric.jit import kernel
 from bayesdm.numeric.knots import nearest_knots, search_tree
 from bayesdm.numeric.matern import WAVES, Kriging, Shape, draw_waves, krige, sum_waves
@@ -15,8 +16,6 @@ from bayesdm.numeric.matern import WAVES, Kriging, Shape, draw_waves, krige, sum
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
-    from bayesdm.formula.terms.field.term import Field
-    from bayesdm.posterior.fit import Fit
 
 NEIGHBOURS = 16
 
@@ -30,7 +29,10 @@ class FieldEffect(Effect):
     function of the place alone. Inside, the draws are in order of their shape.
     """
 
-    term: "Field"
+    label: str
+    # By which the fit interpolated its sites, and the farthest that one is from a knot.
+    site_shape: Shape
+    gap: float
     knots: "KDTree"
     sites: "KDTree"
     # The draws of `shapes[r]` are those from `starts[r]` up to `starts[r + 1]`.
@@ -45,22 +47,21 @@ class FieldEffect(Effect):
     differences: np.ndarray = field(repr=False)
 
     @classmethod
-    def of(cls, term: "Field", fit: "Fit") -> Self:
-        logs = np.log([fit.parameter("field_range"), fit.parameter("field_smoothness")])
+    def of(cls, label: str, knots: np.ndarray, site_shape: Shape, gap: float, fit: Draws) -> Self:
+        logs = np.log([fit.parameter(f"{label}_range"), fit.parameter(f"{label}_smoothness")])
         steps, which = np.unique(np.round(logs.T / STEP), axis=0, return_inverse=True)
         shapes, order = [grid_shape(*pair) for pair in steps], np.argsort(which, kind="stable")
         starts = np.append(0, np.bincount(which).cumsum())
         uniforms = np.split(_uniforms(fit)[order], starts[1:-1])
         waves = np.ascontiguousarray(np.dstack(list(map(draw_waves, uniforms, shapes))))
-        sd = fit.parameter("field_sd")[order].astype(np.float32)
-        at_knots = np.ascontiguousarray(fit.parameter(term.label)[order].T, np.float32)
-        knots, sites = term.knot_points, fit.rows.inputs[term.label]
-        # Background rows only stand for an area, and would show on a map as surer cells.
-        sites = sites[fit.y == 1] if fit.is_relative else sites
+        sd = fit.parameter(f"{label}_sd")[order].astype(np.float32)
+        at_knots = np.ascontiguousarray(fit.parameter(label)[order].T, np.float32)
         return cls(
-            term,
+            label,
+            site_shape,
+            gap,
             search_tree(knots),
-            search_tree(sites),
+            search_tree(fit.known_rows.inputs[label]),
             shapes,
             starts,
             np.argsort(order),
@@ -94,12 +95,11 @@ class FieldEffect(Effect):
 
     def _at_fitted_sites(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(row, draw), filled in for fitted sites; which rows are elsewhere; and their points."""
-        points = np.nan_to_num(rows.inputs[self.term.label])
+        points = np.nan_to_num(rows.inputs[self.label])
         gaps = self.sites.query(points, distance_upper_bound=same_place(self.knots.data))[0]
         is_new, values = np.isinf(gaps), np.empty((len(rows), len(self.sd)), np.float32)
         if not is_new.all():
-            term = self.term
-            weights = site_weights(self.knots, points[~is_new], term.shape, term.gap)[0]
+            weights = site_weights(self.knots, points[~is_new], self.site_shape, self.gap)[0]
             values[~is_new] = weights.astype(np.float32) @ self.at_knots
         return values, is_new, points[is_new]
 
@@ -117,7 +117,7 @@ def _local(points: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return (points - knots[len(knots) // 2]).astype(np.float32)
 
 
-def _uniforms(fit: "Fit") -> np.ndarray:
+def _uniforms(fit: Draws) -> np.ndarray:
     """(draw, wave, 4), by the draws' labels, so that a subset of a fit gets the same waves."""
     chains, draws = fit.sample_coords.values()
     shape = draws.max() + 1, WAVES, 4

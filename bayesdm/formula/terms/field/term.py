@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,10 @@ from bayesdm.formula.terms.field.block import FieldBlock, site_weights
 from bayesdm.formula.terms.field.effect import FieldEffect
 from bayesdm.formula.terms.field.places import Places
 from bayesdm.formula.terms.term import Term
+from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
 from bayesdm.numeric.knots import farthest_points, search_tree, spread_knots
 from bayesdm.numeric.matern import Shape
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.formula.preparation import Training
-    from bayesdm.posterior.fit import Fit
 
 FIRST_KNOTS, MOST_KNOTS = 300, 6000
 # The priors' limits: a share of the data's extent, and a number of typical effects.
@@ -97,7 +93,7 @@ class Field(Term):
     def resolved(self, table: pd.DataFrame, response: str) -> Self:
         return replace(self, places=Places.of(table, self.named, response))
 
-    def learn(self, design: "Design", table: pd.DataFrame, x: np.ndarray) -> Self:
+    def learn(self, design: Variables, table: pd.DataFrame, x: np.ndarray) -> Self:
         assert self.places is not None
         places, points = self.places.learn(table)
         gaps = farthest_points(points, 2 * _KNOTS_FOR_EXTENT)[1]
@@ -126,7 +122,7 @@ class Field(Term):
         points = rows.inputs[self.label]
         return site_weights(search_tree(self.knot_points), points, self.shape, self.gap)
 
-    def blocks(self, training: "Training", scale: float) -> list[Block]:
+    def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         assert self.places is not None
         block = FieldBlock(
             self.label,
@@ -153,7 +149,7 @@ class Field(Term):
         return self.gap > 0
 
     def refined(
-        self, training: "Training", pilot: Mapping[str, np.ndarray], information: np.ndarray
+        self, training: TrainingRows, pilot: Mapping[str, np.ndarray], information: np.ndarray
     ) -> tuple[Self, bool]:
         """Add knots until the data could not tell that there is anything between them."""
         sd, reach, smoothness = (
@@ -168,5 +164,5 @@ class Field(Term):
             term = term._with_knots(training.rows.inputs[self.label], round(growth * count))
         return term, growth < _MOST_GROWTH / 2 or not term.needs_pilot
 
-    def effect(self, fit: "Fit") -> FieldEffect:
-        return FieldEffect.of(self, fit)
+    def effect(self, fit: Draws) -> FieldEffect:
+        return FieldEffect.of(self.label, self.knot_points, self.shape, self.gap, fit)
