@@ -22,7 +22,6 @@ from bayesdm.samplers.backfit.learned_prior import (
     LEAF_SD_SHAPE,
     LEAST_CONCENTRATION,
 )
-from bayesdm.samplers.backfit.sweeper import INTERCEPT_SD_RATIO
 from bayesdm.samplers.likelihood import Likelihood
 
 ROWS, DRAWS = 40, 19
@@ -102,7 +101,7 @@ def draw_forest(coded, prior, rng):
             break
     values, leaf_sd = np.full(coded.rows, prior.center, float), prior.leaf_sd
     if prior.learns_leaf_sd:
-        values += rng.normal(0, INTERCEPT_SD_RATIO * leaf_sd * np.sqrt(prior.trees))
+        values += rng.normal(0, prior.intercept_sd)
         below = rng.random() * gammainc(LEAF_SD_SHAPE, LEAF_SD_SHAPE * LARGEST_LEAF_SD)
         leaf_sd *= gammaincinv(LEAF_SD_SHAPE, below) / LEAF_SD_SHAPE
     for leaf in leaves:

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.families.family import Family
+from bayesdm.families.links import ProbabilityLink
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training
 from bayesdm.models.specification import FormulaSpecification
@@ -128,6 +129,14 @@ class AdditiveSpecification(FormulaSpecification):
     def plan(self, training: Training) -> "Plan":
         """What the samplers need to start chains, and to put their draws together."""
 
+    @abstractmethod
+    def plan_of_chance(self, training: Training, spread: float) -> "Plan":
+        """The plan of a chance that is never observed alone, such as occupancy or detection.
+
+        The usual priors are wide on the link scale, so they pile up at 0 and 1. These centre on
+        one half. `spread` is the intercept's sd, in units where 1 makes the chance about uniform.
+        """
+
     def plan_in_graph(self, training: Training) -> "Plan":
         """The plan of the linear predictor alone."""
         return self.plan(training)
@@ -179,3 +188,10 @@ class AdditiveSpecification(FormulaSpecification):
         from bayesdm.models.graph.whole import fit_of_model
 
         return fit_of_model(self, trace, training)
+
+
+def even_chance(training: Training) -> tuple[float, float]:
+    """The mean and sd on the link scale of a normal prior that makes a chance about uniform."""
+    link = training.design.family.link
+    assert isinstance(link, ProbabilityLink)
+    return float(link(0.5) - training.offset.mean()), link.latent_variance**0.5

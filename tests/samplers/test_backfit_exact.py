@@ -19,7 +19,6 @@ from bayesdm.samplers.backfit.learned_prior import (
     LEAST_CONCENTRATION,
 )
 from bayesdm.samplers.backfit.snapshots import CUT, FEATURE, LEFT_CHILD, MISSING_SIDE
-from bayesdm.samplers.backfit.sweeper import INTERCEPT_SD_RATIO
 from bayesdm.samplers.likelihood import Likelihood
 
 # One combination of the number and the category is absent, so some trees have an empty leaf.
@@ -212,7 +211,7 @@ def test_the_learned_scale_matches_integration(given):
     pairs = np.stack(np.meshgrid(levels, levels), axis=-1).reshape(-1, 2)
     fit = np.array([given.log_density(pair[side]) for pair in pairs])
     sds = (np.arange(100) + 0.5) / 100 * LARGEST_LEAF_SD * mean_sd
-    shared = (INTERCEPT_SD_RATIO * mean_sd) ** 2
+    shared = (2 * mean_sd) ** 2
     density = np.array(
         [stats.multivariate_normal([0, 0], shared + sd**2 * np.eye(2)).logpdf(pairs) for sd in sds]
     )

@@ -9,7 +9,6 @@ from bayesdm.families.priors import NoisePrior, ParameterPrior
 from bayesdm.formula.preparation import Training
 from bayesdm.samplers.backfit.chain import ForestPrior
 from bayesdm.samplers.backfit.learned_prior import LARGEST_LEAF_SD, LEAF_SD_SHAPE
-from bayesdm.samplers.backfit.sweeper import INTERCEPT_SD_RATIO
 
 if TYPE_CHECKING:
     from bayesdm.models.bart.specification import BART
@@ -57,7 +56,7 @@ def describe_priors(
         else "equal",
     }
     if prior.learns_leaf_sd:
-        intercept = f"Normal({prior.center:.3g}, {INTERCEPT_SD_RATIO * sd:.3g})"
+        intercept = f"Normal({prior.center:.3g}, {prior.intercept_sd:.3g})"
         found["sum of the trees"] = f"Normal(0, forest_sd), plus a {intercept} intercept"
         found["forest_sd"] = (
             f"Gamma with shape {LEAF_SD_SHAPE:g} and mean {sd:.3g}, "

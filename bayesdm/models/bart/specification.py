@@ -12,12 +12,13 @@ from bayesdm.families.family import Family
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian, default_family, stated_family
-from bayesdm.models.additive import AdditiveSpecification
+from bayesdm.models.additive import AdditiveSpecification, even_chance
 from bayesdm.models.bart.balanced import fit_balanced
 from bayesdm.models.bart.priors import describe_priors, forest_prior, parameter_priors
 from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.sampling import Sampling
 from bayesdm.posterior.diagnostics import warn_if_unreliable
+from bayesdm.samplers.backfit.chain import ForestPrior
 from bayesdm.samplers.backfit.cuts import Coded, code_predictors
 from bayesdm.samplers.component import TreeInputs
 
@@ -30,6 +31,8 @@ SAMPLING_DEFAULTS = {
 }
 # Between two draws.
 _POINT_PROCESS_TREE_UPDATES = 600
+# For a chance that is never observed alone, as multiples of its spread on the link scale.
+_CHANCE_SCALE, _INTERCEPT_SHARE = 2.0, 0.8
 _GAUSSIAN_ONLY = ("sigma_guess", "sigma_df", "sigma_quantile")
 
 
@@ -225,7 +228,19 @@ class BART(AdditiveSpecification):
 
     def plan(self, training: Training) -> Plan:
         """What backfitting needs to start chains, and to put their draws together."""
-        trees = TreeInputs(self.code_trees(training), forest_prior(self, training))
+        return self._plan(training, forest_prior(self, training))
+
+    def plan_of_chance(self, training: Training, spread: float) -> Plan:
+        center, width = even_chance(training)
+        center = center if self.center is None else self.center
+        model = self.replace(center=center, scale=self.scale or _CHANCE_SCALE * spread * width)
+        prior = forest_prior(model, training)
+        # The trees shift every row too, and so take a share of the intercept's spread.
+        intercept_sd = _INTERCEPT_SHARE * spread * width
+        return self._plan(training, replace(prior, stated_intercept_sd=intercept_sd))
+
+    def _plan(self, training: Training, prior: ForestPrior) -> Plan:
+        trees = TreeInputs(self.code_trees(training), prior)
         blocks = term_blocks(training, self.group_scale)
         of_parameters = parameter_priors(self, training)
         priors = describe_priors(trees.prior, of_parameters)

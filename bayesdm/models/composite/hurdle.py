@@ -121,6 +121,7 @@ class Hurdle(Specification):
 
     def _prepared(self, table: pd.DataFrame) -> tuple[Training, _Part, _Part]:
         """The whole model's rows, the presence part and the amount part."""
+        _require_effort_once(self.presence, self.amount)
         flag, response = self.presence.response, self.response
         require_table(table)
         require_columns(table, [flag, response])
@@ -164,6 +165,15 @@ def _hurdle_family(amount: str) -> HurdleFamily:
         f"The amounts must be positive, which the {amount} family is not. Use "
         "family='gamma', 'poisson' or 'negative_binomial'."
     )
+
+
+def _require_effort_once(presence: Any, amount: Any) -> None:
+    if presence.parsed_formula.has("offset") and amount.parsed_formula.has("offset"):
+        raise ValueError(
+            "Both parts of the hurdle have an offset, and their product would count the effort "
+            "twice. Keep the offset in the amount part alone, so that the expected amount is "
+            "proportional to the effort."
+        )
 
 
 def _require_zeros_and_amounts(amounts: np.ndarray, response: str) -> None:

@@ -13,6 +13,7 @@ from bayesdm.formula.columns import require_columns
 from bayesdm.formula.preparation import Training, resolve_formula
 from bayesdm.formula.visits import require_constant_within, site_positions
 from bayesdm.models.chains import Plan, run_chains
+from bayesdm.models.composite.gaps import with_visits_filled
 from bayesdm.models.composite.parts import (
     as_two_valued,
     require_planned,
@@ -31,6 +32,9 @@ from bayesdm.samplers.occupancy import EverDetected, OccupancyChain, Side
 _SAMPLING = {"chains": 4, "tune": 50, "draws": 250, "thin": 4}
 # A sweep of the trees costs far less than the rest of a round.
 _TREE_SWEEPS = 3
+# A few detections fix only the product of the two chances, so the priors must decide between "rare"
+# and "everywhere, but hardly ever found". Occupancy is about uniform, and detection avoids 0 and 1.
+_OCCUPANCY_SPREAD, _DETECTION_SPREAD = 1.0, 0.75
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,12 +111,10 @@ class Occupancy(Specification):
         site_of_visit, first_visits = site_positions(visits.table, self.site)
         detected = (np.bincount(site_of_visit, visits.y) > 0).astype(float)
         sites = replace(by_visit.subset(first_visits), y=detected)
-        # Priors centre on the response's mean, and neither rate is the one that was observed.
-        occupied, found = _constant_rates(site_of_visit, visits.y, detected)
         options = self.settled(sampling)
         start = partial(_start, site_of_visit, options["thin"])
-        of_visits = _plan(self.detection, visits, found)
-        of_sites = _plan(self.occupancy, sites, occupied).piloted(
+        of_visits = as_two_valued(self.detection).plan_of_chance(visits, _DETECTION_SPREAD)
+        of_sites = as_two_valued(self.occupancy).plan_of_chance(sites, _OCCUPANCY_SPREAD).piloted(
             lambda plan, *given: start(plan, of_visits, *given),
             options,
             lambda c: c.occupancy.chain,
@@ -143,12 +145,12 @@ class Occupancy(Specification):
         require_columns(table, [self.site])
         given = with_bookkeeping(table, [self.site])
         site_positions(given, self.site)
-        require_constant_within(
-            given, self.site, resolve_formula(self.occupancy.formula, given).columns
-        )
+        of_sites = resolve_formula(self.occupancy.formula, given).columns
+        require_constant_within(given, self.site, of_sites)
         # Rows are known by their positions while each part leaves out those that it cannot use.
         table = given.reset_index(drop=True)
         site_model, visit_model = map(as_two_valued, (self.occupancy, self.detection))
+        table = with_visits_filled(table, visit_model, [self.site, *of_sites])
         detection = visit_model.prepare(table)
         occupancy = site_model.prepare(detection.table)
         if len(occupancy.y) < len(detection.y):
@@ -165,25 +167,6 @@ class Occupancy(Specification):
             for part in (occupancy, detection)
         )
         return first, second
-
-
-def _constant_rates(
-    site_of_visit: np.ndarray, seen: np.ndarray, detected: np.ndarray
-) -> tuple[float, float]:
-    """Occupancy and detection without predictors, by EM with one more success and failure."""
-    visits, occupied, found = np.bincount(site_of_visit), 0.5, 0.5
-    for _ in range(200):
-        missed = occupied * (1 - found) ** visits
-        chance = np.maximum(detected, missed / (missed + 1 - occupied))
-        occupied = (chance.sum() + 1) / (len(chance) + 2)
-        found = (seen.sum() + 1) / (chance @ visits + 2)
-    return occupied, found
-
-
-def _plan(model: Any, training: Training, rate: float) -> Plan:
-    """With priors that centre on this rate."""
-    plan = as_two_valued(model).plan(replace(training, y=np.full(len(training.y), rate)))
-    return replace(plan, training=training)
 
 
 def _start(

@@ -14,7 +14,7 @@ from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import default_family, stated_family
 from bayesdm.formula.terms.linear import LinearTerm
-from bayesdm.models.additive import AdditiveSpecification
+from bayesdm.models.additive import AdditiveSpecification, even_chance
 from bayesdm.models.regression.coefficients import Regression, regression_of, spelling
 from bayesdm.models.regression.prior import Prior, as_priors
 from bayesdm.models.sampling import Sampling
@@ -184,6 +184,22 @@ class GLM(AdditiveSpecification):
         regression = self.regression(training)
         errors = serial_errors(regression, self.ar1) if self.ar1 else None
         return plan_regression(regression, self.to_dict(), self.group_scale, errors)
+
+    def plan_of_chance(self, training: Training, spread: float) -> "Plan":
+        from bayesdm.models.regression.plan import plan_regression
+
+        regression, (center, width) = self.regression(training), even_chance(training)
+        intercept = Prior(mu=center, sigma=spread * width, units="standardised")
+        # The slopes share one width, or many of them would push every row's chance to 0 or 1.
+        # Heavy tails leave a strong effect free.
+        slopes = max(len(regression.priors) - 1, 1)
+        slope = Prior("student_t", sigma=width / slopes**0.5, nu=3, units="standardised")
+        priors = [
+            prior if prior in self.priors.values() else slope if position else intercept
+            for position, prior in enumerate(regression.priors)
+        ]
+        regression = replace(regression, priors=priors)
+        return plan_regression(regression, self.to_dict(), self.group_scale, None)
 
     def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         is_short = training.design.family.is_gaussian and len(training.y) <= SHORT_SERIES

@@ -33,6 +33,12 @@ class ForestPrior:
     # Whether the chance that each predictor is split is learned.
     sparse: bool = False
     learns_leaf_sd: bool = False
+    # Of the intercept that goes with a learned leaf sd. By default twice the forest's sd.
+    stated_intercept_sd: float | None = None
+
+    @property
+    def intercept_sd(self) -> float:
+        return self.stated_intercept_sd or 2 * self.leaf_sd * self.trees**0.5
 
 
 def _record(**fields: type) -> np.dtype:

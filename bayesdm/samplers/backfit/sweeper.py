@@ -28,8 +28,6 @@ from bayesdm.support.parallel import stop_if_abandoned
 
 # Rows times trees in one call to the kernel: about a tenth of a second, so Ctrl-C is answered.
 _WORK_PER_CALL = 10**9
-# The sd of the intercept's prior, as a multiple of the prior mean of the forest's sd.
-INTERCEPT_SD_RATIO = 2.0
 
 
 class Sweeper:
@@ -47,7 +45,7 @@ class Sweeper:
         scalars["concentration"] = prior.sparse and scalars["usable"] > 1
         if prior.learns_leaf_sd:
             scalars["leaf_sd_mean"] = prior.leaf_sd
-            scalars["intercept_precision"] = (INTERCEPT_SD_RATIO * self.forest_sd) ** -2
+            scalars["intercept_precision"] = prior.intercept_sd**-2
 
     @property
     def forest_sd(self) -> float:

@@ -184,3 +184,13 @@ def test_parts_keep_the_knots_that_their_fields_gained_in_fitting():
     new = table[:20] + 0.5
     presence, amount = (draws(hurdle, new, component=name) for name in ("presence", "amount"))
     np.testing.assert_allclose(draws(hurdle, new), presence * amount, rtol=1e-5)
+
+
+def test_the_expected_catch_is_proportional_to_the_effort():
+    tows = _tows().assign(hours=np.linspace(1, 2, 150))
+    timed = "kg ~ depth + offset(log(hours))"
+    with pytest.raises(ValueError, match="offset in the amount part alone"):
+        bd.Hurdle(bd.Logistic(timed), bd.GLM(timed)).fit(tows)
+    fit = bd.Hurdle(bd.Logistic("kg ~ depth"), bd.GLM(timed)).refit(tows, 0, **SHORT)
+    short, long = (draws(fit, tows[:2].assign(hours=hours)) for hours in (1, 10))
+    np.testing.assert_allclose(long, 10 * short, rtol=1e-5)

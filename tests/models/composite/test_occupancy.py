@@ -10,6 +10,7 @@ from bayesdm.families import family_named
 from bayesdm.samplers.occupancy import EverDetected
 
 QUIET = {"progressbar": False}
+BRIEF = {"chains": 1, "draws": 20, "tune": 10, "thin": 1}
 MODEL = bd.Occupancy(bd.Logistic("seen ~ height"), bd.Logistic("seen ~ wind"))
 
 
@@ -175,3 +176,49 @@ def test_an_ensemble_keeps_each_site_s_held_out_prediction_with_that_site(visits
     model = bd.Ensemble([MODEL, MODEL.replace(detection=bd.Logistic("seen ~ 1"))], folds=2)
     training = model.refit(visits, 0, chains=1, draws=20, tune=10, thin=1)["training"]
     assert stats.spearmanr(training["held_out_mean"], training["predictors"][0])[0] > 0.7
+
+
+def _part(kind, terms):
+    return bd.BART(f"seen ~ {terms}", trees=30) if kind == "trees" else bd.GLM(f"seen ~ {terms}")
+
+
+@pytest.mark.parametrize(
+    ("occupancy", "detection"),
+    [
+        (("lines", "1"), ("lines", "1")),
+        (("lines", "a + b + c"), ("lines", "wind")),
+        (("lines", "a + (1|region) + field(x, y)"), ("lines", "1")),
+        (("trees", "a + b"), ("trees", "wind")),
+    ],
+)
+def test_a_species_that_is_hardly_ever_seen_is_not_put_everywhere(occupancy, detection):
+    rng = np.random.default_rng(2)
+    sites = pd.DataFrame(rng.uniform(0, 500, (300, 5)), columns=[*"abcxy"])
+    sites = sites.assign(site=sites.index, region=sites.index % 10)
+    visits = pd.concat([sites] * 3, ignore_index=True).assign(wind=rng.normal(size=900))
+    visits["seen"] = (visits.index < 4).astype(int)
+    model = bd.Occupancy(_part(*occupancy), _part(*detection))
+    fit = model.refit(visits, 0, chains=2, draws=300, tune=50, thin=2)
+    assert 4 / 300 < bd.predict(fit, sites, **QUIET)["mean"].mean() < 0.33
+
+
+@pytest.mark.parametrize("kind", ["lines", "trees"])
+@pytest.mark.parametrize("gap", [np.nan, -9999])
+def test_visits_without_a_detection_predictor_still_count(visits, kind, gap):
+    is_gap = (visits["seen"] == 1) & (visits["height"] < 0)
+    model = MODEL.replace(detection=_part(kind, "wind"))
+    with pytest.warns(UserWarning) as notes:
+        fit = model.refit(visits.assign(wind=visits["wind"].mask(is_gap, gap)), 0, **BRIEF)
+    assert f"'wind' at {is_gap.sum()} visits" in str(notes[-1].message)
+    found = bd.conditional_occupancy(fit).to_dataframe().sort_index()
+    counts = visits.groupby("site")["seen"].agg(["size", "sum"])
+    np.testing.assert_array_equal(found[["visits", "detections"]], counts)
+    np.testing.assert_array_equal(found["mean"] == 1, counts["sum"] > 0)
+
+
+def test_only_the_gaps_that_a_part_cannot_take_are_filled(visits):
+    table = visits.assign(who=np.where(visits["wind"] > 1, "Ann", "Bo"), hour=visits["height"])
+    table.loc[0, ["who", "wind"]] = np.nan
+    model = MODEL.replace(detection=bd.BART("seen ~ wind + hour + (1|who)"))
+    with pytest.warns(UserWarning, match="values: Bo for 'who' at 1 visits.$"):
+        assert np.isnan(model.prepare(table).table.loc[0, "wind"])
