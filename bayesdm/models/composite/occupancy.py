@@ -114,10 +114,14 @@ class Occupancy(Specification):
         options = self.settled(sampling)
         start = partial(_start, site_of_visit, options["thin"])
         of_visits = as_two_valued(self.detection).plan_of_chance(visits, _DETECTION_SPREAD)
-        of_sites = as_two_valued(self.occupancy).plan_of_chance(sites, _OCCUPANCY_SPREAD).piloted(
-            lambda plan, *given: start(plan, of_visits, *given),
-            options,
-            lambda c: c.occupancy.chain,
+        of_sites = (
+            as_two_valued(self.occupancy)
+            .plan_of_chance(sites, _OCCUPANCY_SPREAD)
+            .piloted(
+                lambda plan, *given: start(plan, of_visits, *given),
+                options,
+                lambda c: c.occupancy.chain,
+            )
         )
         of_visits = of_visits.piloted(
             partial(start, of_sites), options, lambda c: c.detection.chain
