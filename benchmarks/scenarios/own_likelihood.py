@@ -1,4 +1,4 @@
-"""A likelihood of your own: tree heights with Student's t errors, as a few are badly mismeasured."""
+"""A likelihood of your own: tree heights with Student's t errors, as a few are mismeasured."""
 
 import nature
 import numpy as np
