@@ -6,7 +6,7 @@ from bayesdm.forest.format import LEAF, UNDECIDED, Forest
 from bayesdm.forest.partition import sum_by_partition
 from bayesdm.forest.tiles import compile_forest, run_program
 
-# A row pays for every split on tiles, and for one path in partitioning. Here they break even.
+# Tiles evaluate every split for a row, and partitioning only its path. Here they cost the same.
 MOST_SPLITS_PER_TILED_TREE = 40
 
 
@@ -21,7 +21,7 @@ class ForestEvaluator:
         self.dtype = dtype
         self.is_share = is_share
         self.draws = len(forest.root)
-        # Tiles round, and would give equal numbers of votes an order.
+        # Tiles sum in float32, whose rounding would break ties between equal votes.
         self.form = compile_forest(forest) if _suits_tiles(forest) and not is_share else forest
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

@@ -73,6 +73,12 @@ FIELDS = {
 _NODE_FIELDS = [name for name, field in FIELDS.items() if field.dims[0] == "node"]
 
 
+def midpoints(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Thresholds that separate these values, even where they are neighbouring floats."""
+    middle = low / 2 + high / 2
+    return np.where(middle < high, middle, low)
+
+
 def make_forest(root: Any, **arrays: Any) -> Forest:
     """A forest from the fields that it needs; the others take their defaults."""
     lengths = {"node": len(arrays["feature"]), "set": 0, "level": 0}

@@ -1,7 +1,7 @@
 """The fast path for deep forests: rows go down each tree together.
 
-A node deals its rows to its children in one loop with no branch to guess and no step that waits
-for the last, which is where a walk row by row loses its time. The sums are those of `traverse`.
+Each node partitions its rows in one loop without branches or dependent loads, which are what make
+a traversal row by row slow. The sums are those of `traverse`.
 """
 
 from typing import NamedTuple
@@ -92,7 +92,7 @@ def _deal_by_cut(
     """Put the left rows at the front of `dealt` and the right rows at its back; count each."""
     front, back = np.uint64(0), np.uint64(len(rows) - 1)
     for i in range(len(rows)):
-        # Writing to both ends costs less than guessing a branch.
+        # Writing to both ends costs less than a mispredicted branch.
         row = dealt[front] = dealt[back] = rows[i]
         goes_left = np.uint64(values[row] <= threshold)
         front += goes_left

@@ -1,6 +1,6 @@
 """The trees' first splits, which add up to one step function of each predictor.
 
-They are half of all splits in BART. Looking a predictor's function up costs as much as a few.
+They are half of all splits in BART, and one table look-up costs only as much as a few splits.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from bayesdm.numeric.jit import kernel, subroutine
 
-FEWEST_SPLITS_PER_DRAW = 4  # of a predictor, for a table to pay
+FEWEST_SPLITS_PER_DRAW = 4  # of a predictor, for a table to be faster
 MOST_THRESHOLDS = 512  # of a predictor, which keeps the table about the size of the forest
 TABLE_WIDTH = 32  # draws in a batch
 

@@ -76,7 +76,7 @@ def total_heights(forest: Forest, stairs: Staircase, x: np.ndarray, base: np.nda
     `base` (row, output, draw) is the value at the first point of the grid.
     """
     total = base.sum(axis=0, dtype=float, keepdims=True)
-    return _climb(forest, stairs, x, total, 0, len(forest.root))[..., 0]
+    return _step_heights(forest, stairs, x, total, 0, len(forest.root))[..., 0]
 
 
 def row_heights(
@@ -85,10 +85,10 @@ def row_heights(
     """(step, output, row) for one run of draws after another, each small enough for the cache."""
     runs = np.flatnonzero(np.diff(stairs.first_step[:-1] // STEPS_IN_CACHE, prepend=-1))
     for first, last in zip(runs, [*runs[1:], len(forest.root)], strict=True):
-        yield _climb(forest, stairs, x, base, first, last)
+        yield _step_heights(forest, stairs, x, base, first, last)
 
 
-class _Stack(NamedTuple):
+class _Branches(NamedTuple):
     """The branches still to be walked."""
 
     # (branch, 5): node, rule (0 is the split, then its surrogates), first step, end step, rows.
@@ -97,14 +97,14 @@ class _Stack(NamedTuple):
 
 
 @kernel
-def _climb(
+def _step_heights(
     forest: Forest, stairs: Staircase, x: np.ndarray, base: np.ndarray, first: int, last: int
 ) -> np.ndarray:
     """The heights of the steps of draws `first` to `last`; rows are summed if `base` has one."""
     offset = stairs.first_step[first]
     heights = np.zeros((stairs.first_step[last] - offset, base.shape[1], len(base)))
     room = stairs.largest_tree + 3
-    stack = _Stack(np.empty((room, 5), np.int64), np.empty((room, x.shape[1]), np.uint8))
+    stack = _Branches(np.empty((room, 5), np.int64), np.empty((room, x.shape[1]), np.uint8))
     for draw in range(first, last):
         low, high = stairs.first_step[draw], stairs.first_step[draw + 1]
         rises = heights[low - offset : high - offset]
@@ -127,7 +127,7 @@ def _walk(
     position: int,
     starts: np.ndarray,
     x: np.ndarray,
-    stack: _Stack,
+    stack: _Branches,
     rises: np.ndarray,
 ) -> None:
     """Add one tree's rise from each step to the next."""
@@ -167,7 +167,7 @@ def _walk(
 
 
 @inner
-def _push(stack: _Stack, at: int, node: int, rule: int, low: int, high: int, count: int) -> None:
+def _push(stack: _Branches, at: int, node: int, rule: int, low: int, high: int, count: int) -> None:
     branch = stack.branch[at]
     branch[0], branch[1], branch[2], branch[3], branch[4] = node, rule, low, high, count
 
@@ -195,7 +195,7 @@ def _first_above(starts: np.ndarray, threshold: float, low: int, high: int) -> i
 
 @inner
 def _divide(
-    stack: _Stack, top: int, x: np.ndarray, threshold: float, level_set: int, sides: np.ndarray
+    stack: _Branches, top: int, x: np.ndarray, threshold: float, level_set: int, sides: np.ndarray
 ) -> tuple[int, int]:
     """Move the rows that a rule decides to the next two branches, and count each."""
     member, left, right = stack.member[top], stack.member[top + 1], stack.member[top + 2]

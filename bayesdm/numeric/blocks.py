@@ -15,7 +15,7 @@ from bayesdm.support.labels import Label, label_coordinate
 class Block:
     """Coefficients that add `basis @ coefficients` to the linear predictor.
 
-    As it stands they are independent Normal(`mean`, `sd`). For correlated coefficients, override
+    By default they are independent Normal(`mean`, `sd`). For correlated coefficients, override
     `hyperparameters`, `log_prior`, `neighbours` and `precision_root`. Chains share a block, so it
     must not change.
 
@@ -91,7 +91,7 @@ class Block:
 
     @property
     def priors(self) -> dict[str, str]:
-        """In words, by name in the posterior."""
+        """A description of each prior, by its name in the posterior."""
         if self.sd_prior is None:
             return {}
         [sd_name], (distribution, numbers) = self.hyperparameters, self.sd_prior.in_pymc()
@@ -99,16 +99,16 @@ class Block:
         return {self.name: f"Normal(0, {sd_name})", sd_name: f"{distribution}({settings})"}
 
     def log_prior(self, hyperparameters: np.ndarray) -> float:
-        """Their log density, up to a constant."""
+        """The hyperparameters' log prior density, up to a constant."""
         return self.sd_prior.log_density(hyperparameters[0])
 
-    def to_free(self, hyperparameters: np.ndarray) -> np.ndarray:
-        """The coordinates in which they are proposed, where their posterior is nearly normal."""
+    def unconstrain(self, hyperparameters: np.ndarray) -> np.ndarray:
+        """Map to the scale on which they are proposed, where their posterior is nearly normal."""
         return np.log(hyperparameters)
 
-    def from_free(self, free: np.ndarray) -> tuple[np.ndarray, float]:
-        """The inverse of `to_free`, and the log of its Jacobian, which is NaN out of bounds."""
-        return np.exp(free), free.sum()
+    def constrain(self, unconstrained: np.ndarray) -> tuple[np.ndarray, float]:
+        """The inverse of `unconstrain`, and its log Jacobian, which is NaN out of bounds."""
+        return np.exp(unconstrained), unconstrained.sum()
 
     @property
     def neighbours(self) -> np.ndarray:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # The few knots that reach farthest back in the order would set the bandwidth for all.
 _SHARE_WITH_FULL_REACH = 0.98
-# Isolated knots are picked first. This many may be mistakes, which must not set the direction.
+# Isolated knots are picked first, and may be wrong coordinates. This many do not set the axis.
 _STRAYS = 16
 
 

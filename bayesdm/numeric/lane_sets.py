@@ -18,7 +18,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayesdm.numeric.simd import FEATURES, TILE, TILE_WORDS, pointers_to, splat, total_of_lanes
+from bayesdm.numeric.jit import FEATURES
+from bayesdm.numeric.simd import TILE, TILE_WORDS, pointers_to, reduce_lanes, splat
 
 _LANES = 8
 _PARTS = TILE // _LANES
@@ -140,7 +141,7 @@ def _total_of_chains(builder: Any, chains: list[Any]) -> Any:
     for parity, value in enumerate(_VALUE_OF_BIT.values()):
         lanes = reduce(builder.fadd, map(builder.load, chains[parity::2]))
         total = builder.fadd(total, builder.fmul(lanes, _VECTOR([1 / value] * _LANES)))
-    return total_of_lanes(builder, total)
+    return reduce_lanes(builder, total, builder.fadd)
 
 
 @intrinsic

@@ -128,7 +128,7 @@ def _correlate(apart: np.ndarray, table: np.ndarray, step: float, system: np.nda
 
 @reduction
 def _eliminate(system: np.ndarray) -> None:
-    """Leaves the weights in the last column, and the variance in the corner."""
+    """Gaussian elimination. The kriging weights end in the last column, above the variance."""
     k = len(system) - 1
     for j in range(k):
         pivot = system[j, j]

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from bayesdm.numeric.jit import inner, subroutine
-from bayesdm.numeric.simd import splat
+from bayesdm.numeric.simd import reduce_lanes, splat
 
 _LANES = 16
 _LEAN = 1.3
@@ -45,13 +45,10 @@ def _divide_vectors(typing: Any, values: Any, cut: Any, low: Any, high: Any) -> 
             )
             for merge, result, new in zip(merges, results, news, strict=True):
                 builder.store(merge(builder.load(result), new), result)
-        totals = []
-        for merge, result in zip(merges, results, strict=True):
-            lanes = builder.load(result)
-            for distance in (8, 4, 2, 1):
-                order = ir.VectorType(ir.IntType(32), _LANES)([i ^ distance for i in range(_LANES)])
-                lanes = merge(lanes, builder.shuffle_vector(lanes, lanes, order))
-            totals.append(builder.extract_element(lanes, ir.IntType(32)(0)))
+        totals = [
+            reduce_lanes(builder, builder.load(result), merge)
+            for merge, result in zip(merges, results, strict=True)
+        ]
         totals[0] = builder.zext(totals[0], ir.IntType(64))
         return context.make_tuple(builder, signature.return_type, totals)
 
@@ -108,7 +105,7 @@ def neighbours(
             high, last, streak = below, count - 1, min(streak, 0) - 1
         wanted = scores[2 * rank + 2]
         odds = (wanted - scores[2 * first + 1]) / (scores[2 * last + 1] - wanted)
-        # Among skewed values one end would stay put, so the cut leans ever more towards it.
+        # On skewed values false position keeps one end fixed, so bias the next cut towards it.
         odds *= _LEAN ** (streak * (abs(streak) - 1))
         guess = low + (high - low) * (odds / (1 + odds))
     return low, high

@@ -11,20 +11,13 @@ Arrays are contiguous and are indexed as if flat. No index is checked.
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from bayesdm.numeric.jit import FEATURES
 
-def _features() -> str:
-    """Of the processor that numba compiles for, which its settings can make less than this one."""
-    if config.CPU_NAME or not config.ENABLE_AVX:
-        return ""
-    return config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
-
-
-FEATURES = _features()
 HAS_MASKS = "+avx512f" in FEATURES
 
 LANES = 16 if HAS_MASKS else 8
@@ -107,11 +100,12 @@ def splat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
-def total_of_lanes(builder: Any, lanes: Any) -> Any:
+def reduce_lanes(builder: Any, lanes: Any, merge: Any) -> Any:
+    """Combine the lanes of a vector in pairs, with `merge`, until one value is left."""
     count = lanes.type.count
     for distance in (count >> halvings for halvings in range(1, count.bit_length())):
         order = ir.VectorType(ir.IntType(32), count)([i ^ distance for i in range(count)])
-        lanes = builder.fadd(lanes, builder.shuffle_vector(lanes, lanes, order))
+        lanes = merge(lanes, builder.shuffle_vector(lanes, lanes, order))
     return builder.extract_element(lanes, ir.IntType(32)(0))
 
 
@@ -198,7 +192,7 @@ def take_sum(typing: Any, sums: Any, start: Any) -> Any:
         (pointer,) = pointers_to(context, builder, sums, args[0], args[1], _VECTOR, 1)
         lanes = builder.load(pointer, align=4)
         builder.store(_VECTOR(None), pointer, align=4)
-        return total_of_lanes(builder, lanes)
+        return reduce_lanes(builder, lanes, builder.fadd)
 
     return types.float32(sums, types.int64), generate
 

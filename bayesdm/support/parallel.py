@@ -1,5 +1,6 @@
 """Running independent pieces of work on an executor: of threads, or of a Dask cluster."""
 
+import math
 import os
 import sys
 import threading
@@ -11,6 +12,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from bayesdm.support import cgroups
+
 # In a worker thread: a flag for each enclosing `run_threads`, set once its results are unwanted.
 _ABANDONED: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
@@ -19,7 +22,8 @@ def core_count(cores: int | None) -> int:
     """The cores asked for; by default all that this process may use."""
     if cores is None:
         affinity = getattr(os, "sched_getaffinity", None)
-        return len(affinity(0)) if affinity else os.cpu_count() or 1
+        usable = len(affinity(0)) if affinity else os.cpu_count() or 1
+        return math.ceil(min(usable, cgroups.core_quota()))
     if cores < 1:
         raise ValueError(f"cores must be at least 1, not {cores!r}.")
     return cores

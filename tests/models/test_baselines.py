@@ -7,9 +7,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.tree import DecisionTreeRegressor
 
 import bayesdm as bd
+from bayesdm.forest.format import midpoints
 from bayesdm.forest.traversal import traverse
 from bayesdm.posterior.fit import Fit
-from bayesdm.samplers.greedy.binned_trees import Binned, Grower, Rules, add_leaves, midpoints
+from bayesdm.samplers.greedy.binned_trees import Binned, Grower, Rules, add_leaves
 
 MODELS = [
     bd.BRT("y ~ x + soil", trees=60, learning_rate=0.1),

@@ -147,7 +147,7 @@ def test_a_positive_slope_and_a_heavy_tailed_one_match_quadrature():
 
 
 def test_paths_without_a_kick_keep_a_skewed_posterior(monkeypatch):
-    monkeypatch.setattr(tuning, "_MOST_KICKS", 0.25)
+    monkeypatch.setattr(tuning, "_MOST_STEPS", 0.25)
     family, y = family_named("poisson"), np.array([0.0, 1, 2])
     draws = sample([Block("a", np.ones((3, 1)), sd=3)], Likelihood(family, y), draws=5000)
     grid = np.linspace(-6, 4, 400)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdm.forest.format import Forest, join_forests
+from bayesdm.forest.format import Forest, join_forests, midpoints
 from bayesdm.formula.preparation import Training
 from bayesdm.models.sampling import Sampling
-from bayesdm.samplers.greedy.binned_trees import Binned, Grower, Rules, as_forest, midpoints
+from bayesdm.samplers.greedy.binned_trees import Binned, Grower, Rules, as_forest
 from bayesdm.support.memory import require_free_memory
 from bayesdm.support.parallel import run_threads
 
@@ -71,7 +71,7 @@ class _Bagger:
             rows, times = self._bootstrap(rng)
             y = self.y[rows]
             # For a response of 0 and 1, squared error chooses the splits that Gini impurity does.
-            grower.row_sums["pull"][rows] = times * y
+            grower.row_sums["gradient"][rows] = times * y
             grower.row_sums["weight"][rows] = grower.row_sums["rows"][rows] = times
             for predictor in unordered:
                 level, levels = self.bin_of[predictor, rows], self.levels[predictor]

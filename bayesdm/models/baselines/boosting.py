@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from bayesdm.families.family import Family
-from bayesdm.forest.format import Forest
+from bayesdm.forest.format import Forest, midpoints
 from bayesdm.formula.preparation import Training
 from bayesdm.samplers.greedy.binned_trees import (
     Binned,
@@ -16,7 +16,6 @@ from bayesdm.samplers.greedy.binned_trees import (
     Rules,
     add_leaves,
     as_forest,
-    midpoints,
 )
 from bayesdm.samplers.greedy.pruning import random_folds
 from bayesdm.samplers.likelihood import Likelihood
@@ -93,7 +92,7 @@ class _Booster:
         eta, sums = np.full(len(self.y), self.start(weights)), self.grower.row_sums
         sums["rows"] = weights > 0
         while True:
-            sums["pull"], sums["weight"] = likelihood.derivatives(eta)
+            sums["gradient"], sums["weight"] = likelihood.derivatives(eta)
             rows = np.arange(len(eta), dtype=np.uint32)
             tree = self.grower.grow(rows)
             add_leaves(tree.nodes, rows, float(self.learning_rate), eta)

@@ -20,7 +20,7 @@ from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import FormulaSpecification
 from bayesdm.models.weights import record_prevalence, require_two_classes, settled_prevalence
 from bayesdm.posterior.contents import assemble_fit, example_rows
-from bayesdm.samplers.greedy.draws import Draw, TreeSource
+from bayesdm.samplers.greedy.draws import TreeDraw, TreeSource
 from bayesdm.samplers.greedy.growth import Limits
 from bayesdm.samplers.greedy.splits import MOST_SUBSET_LEVELS
 from bayesdm.support.labels import label_coordinate
@@ -240,11 +240,11 @@ def _draw_trees(
     """For one seed, the same trace and trees as `pm.sample` gives."""
     chains, draws = options["chains"], options["draws"]
 
-    def draw_one(rng: np.random.Generator) -> Draw:
+    def draw_one(rng: np.random.Generator) -> TreeDraw:
         stop_if_abandoned()
         return source.draw(rng)
 
-    def run(rng: np.random.Generator) -> list[Draw]:
+    def run(rng: np.random.Generator) -> list[TreeDraw]:
         [child] = rng.spawn(1)
         return [draw_one(child) for _ in range(draws)]
 

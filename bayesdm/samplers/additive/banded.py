@@ -20,7 +20,7 @@ _SMALL_CORNER = 32
 _NOT_DEFINITE = "The matrix is not positive definite."
 
 
-class BandFactor(NamedTuple):
+class BandCholesky(NamedTuple):
     """The part of a factor that does not depend on the corner."""
 
     band: np.ndarray
@@ -29,10 +29,10 @@ class BandFactor(NamedTuple):
     log_determinant: float
 
 
-class Factor(NamedTuple):
+class Cholesky(NamedTuple):
     """A lower triangular L, where the matrix is L L'."""
 
-    banded: BandFactor
+    banded: BandCholesky
     corner: np.ndarray
     log_determinant: float
 
@@ -46,7 +46,7 @@ class Factor(NamedTuple):
         return _times_transposed(self.banded.band, self.banded.border, self.corner, vector)
 
 
-def factor_band(band: np.ndarray, border: np.ndarray) -> BandFactor:
+def factor_band(band: np.ndarray, border: np.ndarray) -> BandCholesky:
     """Overwrites both. Raises `LinAlgError` unless the band is positive definite."""
     size, width = band.shape
     if width == 1:
@@ -58,10 +58,10 @@ def factor_band(band: np.ndarray, border: np.ndarray) -> BandFactor:
         if numbers[-1].value:
             raise np.linalg.LinAlgError(_NOT_DEFINITE)
     log_determinant = _finish_band(band, border)
-    return BandFactor(band, border, border @ border.T, log_determinant)
+    return BandCholesky(band, border, border @ border.T, log_determinant)
 
 
-def factor_corner(banded: BandFactor, corner: np.ndarray) -> Factor:
+def factor_corner(banded: BandCholesky, corner: np.ndarray) -> Cholesky:
     """Only the corner's lower triangle is read."""
     lower = corner - banded.border_gram
     if len(lower) <= _SMALL_CORNER:
@@ -72,7 +72,7 @@ def factor_corner(banded: BandFactor, corner: np.ndarray) -> Factor:
     log_determinant += banded.log_determinant
     if not math.isfinite(log_determinant):
         raise np.linalg.LinAlgError(_NOT_DEFINITE)
-    return Factor(banded, lower, log_determinant)
+    return Cholesky(banded, lower, log_determinant)
 
 
 @cache

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from bayesdm.numeric.blocks import Block
 from bayesdm.support.memory import require_free_memory
 
-# About a millisecond of factorising. Blocks that cost no more together are never parted.
+# About a millisecond of factorising. Blocks that cost less than this are always drawn together.
 _CHEAP_OPERATIONS = 2e7
 _WORTH_OF_DRAWING_TOGETHER = 4
 
@@ -39,7 +39,7 @@ class Layout:
 
     @property
     def operations(self) -> float:
-        """Of one factorisation."""
+        """The floating-point operations of one Cholesky factorisation."""
         return (
             self.band_size * (1 + self.bandwidth + self.border_size) ** 2 + self.border_size**3 / 3
         )
@@ -51,9 +51,12 @@ class Layout:
 
 
 def plan_layouts(blocks: Sequence[Block]) -> list[Layout]:
-    """One layout, unless large blocks cross. Then each has the dense blocks, to trade with them."""
+    """Group the blocks for joint updates: all in one, unless large sparse blocks are crossed.
+
+    Every group includes the dense blocks, because they are strongly correlated with the others.
+    """
     dense = tuple(block for block in blocks if not sparse.issparse(block.basis))
-    # With no noise left between them, blocks that took turns could not move.
+    # With an error block the blocks sum to the response, so none could be updated alone.
     must_join = any(block.is_error for block in blocks)
     layouts: list[Layout] = []
     for block in sorted((b for b in blocks if b not in dense), key=lambda b: -b.size):
@@ -105,7 +108,7 @@ def _root_pattern(block: Block) -> sparse.csr_array:
 def _require_room(layout: Layout) -> None:
     border = layout.border_size
     entries = layout.band_size * (1 + layout.bandwidth + border) + border**2
-    # The data's part, the present factor and a proposed one.
+    # Three matrices are held: the Gram matrix, the current factor and a proposed one.
     require_free_memory(
         3 * 8 * entries, "The terms beside the trees", "Use fewer groups or columns."
     )

@@ -1,7 +1,7 @@
-"""Moves for the priors that no Gaussian follows: those with a wall at zero, or with two modes.
+"""Updates for priors that a Gaussian approximates poorly: truncated ones and heavy-tailed ones.
 
-Each goes along a line, on which the jointly drawn coefficients keep their place relative to their
-conditional mean. The line does not depend on where the chain is, so the moves are exact.
+Each moves along a line on which the other coefficients keep their distance from their conditional
+mean. The line does not depend on the current state, so the updates leave the posterior invariant.
 """
 
 import math
@@ -14,33 +14,35 @@ from bayesdm.samplers.additive.joint import JointMoves
 from bayesdm.samplers.likelihood import Likelihood, slice_draw
 
 _SLICE_WIDTH = 3
-# A slice is now and then far wider, for a coefficient that starts thousands of sds from its mode.
+# Some slices are far wider, in case a coefficient starts thousands of sds from its mode.
 _SHARE_OF_WIDE_SLICES, _WIDENING = 0.1, 1000
 
 
 @dataclass(frozen=True)
 class LineMoves:
-    """Valid while `joint` stays conditioned as it is."""
+    """Valid until the next call of `joint.condition`."""
 
     joint: JointMoves
     likelihood: Likelihood
     rng: np.random.Generator
 
     def draw_positive(self, block: Block, now: np.ndarray) -> np.ndarray:
-        """New coefficients for a positive block, which is part of the joint blocks' offset."""
+        """Slice sample (Neal 2003) a positive block, which the joint blocks see as an offset."""
         joint, columns = self.joint, block.basis.T
-        following = np.array([-self._solve(self._summed(column)) for column in columns])
-        changes = columns + np.array(list(map(joint.system.times, following)))
-        precision = (changes * joint.curvature) @ changes.T + np.eye(block.size) / block.sd**2
-        precision += np.diag([2 * self._penalty(change) for change in following])
-        # Single coefficients can slide along a wall, and whitened ones along a ridge.
+        compensation = np.array(
+            [-self._solve(self._weighted_projection(column)) for column in columns]
+        )
+        changes = columns + np.array(list(map(joint.system.times, compensation)))
+        precision = (changes * joint.working_weights) @ changes.T + np.eye(block.size) / block.sd**2
+        precision += np.diag([2 * self._penalty(change) for change in compensation])
+        # Coordinate directions mix well near the bound, and whitened ones under collinearity.
         directions = np.diag(precision.diagonal() ** -0.5)
         if self.rng.random() < 0.5:
             directions = np.linalg.inv(np.linalg.cholesky(precision))
         for direction in directions:
-            line = direction @ following, direction @ changes
+            line = direction @ compensation, direction @ changes
             step = self._slice(block, now, direction, *line)
-            joint.slide(step * line[0], step * line[1])
+            joint.move_by(step * line[0], step * line[1])
             now = now + step * direction
         return now
 
@@ -65,9 +67,10 @@ class LineMoves:
         return slice_draw(log_density, 0.0, _SLICE_WIDTH * widening, self.rng)
 
     def jump_between_modes(self, block: Block, position: int) -> None:
-        """Propose one heavy-tailed coefficient from its prior, or from what the data alone say.
+        """An independence proposal for one Student-t coefficient, whose posterior may be bimodal.
 
-        Its precision is integrated out, and must be drawn again before it is next used.
+        The proposal is an equal mixture of the prior and the approximate likelihood. The mixing
+        precision is integrated out, and must be drawn again before it is next used.
         """
         joint, rng = self.joint, self.rng
         place = joint.system.places[block][position]
@@ -76,17 +79,21 @@ class LineMoves:
         covariance = self._solve(1.0 * ~others)
         direction = covariance / covariance[place]
         eta_change = joint.system.times(direction)
-        precision = joint.curvature @ eta_change**2 + 2 * self._penalty(direction * others)
+        precision = joint.working_weights @ eta_change**2 + 2 * self._penalty(direction * others)
         if not precision > 0:
             return
-        factor, coefficients = joint.gaussian.factor, joint.point.coefficients
-        mean = factor.solve_transposed(joint.gaussian.whitened_mean)[place]
+        factor, coefficients = joint.conditional.factor, joint.point.coefficients
+        mean = factor.solve_transposed(joint.conditional.whitened_mean)[place]
         estimate, error = mean / covariance[place] / precision, precision**-0.5
 
         def log_weight(value: float) -> float:
-            """The posterior density over the proposal's."""
+            """The log ratio of the posterior density to the proposal's."""
             step = value - coefficients[place]
-            prior = float(_log_student(value / scale, degrees)) + _log_peak(degrees) - np.log(scale)
+            prior = (
+                float(_log_student(value / scale, degrees))
+                + _log_student_at_zero(degrees)
+                - np.log(scale)
+            )
             data = -(((value - estimate) / error) ** 2) / 2 - np.log(error * math.tau**0.5)
             rest = self.likelihood.log_density(joint.point.eta + step * eta_change)
             rest -= self._penalty((coefficients + step * direction) * others)
@@ -96,25 +103,25 @@ class LineMoves:
         proposal = scale * rng.standard_t(degrees) if from_prior else rng.normal(estimate, error)
         if -rng.exponential() < log_weight(proposal) - log_weight(coefficients[place]):
             step = proposal - coefficients[place]
-            joint.slide(step * direction, step * eta_change)
+            joint.move_by(step * direction, step * eta_change)
 
-    def _summed(self, column: np.ndarray) -> np.ndarray:
-        return self.joint.system.transposed_times(self.joint.curvature * column)
+    def _weighted_projection(self, column: np.ndarray) -> np.ndarray:
+        return self.joint.system.transposed_times(self.joint.working_weights * column)
 
     def _solve(self, vector: np.ndarray) -> np.ndarray:
-        factor = self.joint.gaussian.factor
+        factor = self.joint.conditional.factor
         return factor.solve_transposed(factor.solve(vector))
 
     def _penalty(self, coefficients: np.ndarray) -> float:
-        return self.joint.system.penalty(coefficients, self.joint.gaussian.roots)
+        return self.joint.system.penalty(coefficients, self.joint.conditional.roots)
 
 
 def _log_student(values: np.ndarray | float, degrees: np.ndarray | float) -> np.ndarray:
-    """Relative to the density at 0. With this many degrees it is a normal's to ten digits."""
+    """The log density minus that at 0. Capping infinite degrees is exact to ten digits."""
     degrees = np.minimum(degrees, 1e12)
     return -(degrees + 1) / 2 * np.log1p(np.square(values) / degrees)
 
 
-def _log_peak(degrees: float) -> float:
+def _log_student_at_zero(degrees: float) -> float:
     ratio = math.lgamma((degrees + 1) / 2) - math.lgamma(degrees / 2)
     return ratio - math.log(degrees * math.pi) / 2

@@ -6,26 +6,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesdm.numeric.blocks import Block
+from bayesdm.samplers.additive.approximation import GaussianApproximation
 from bayesdm.samplers.additive.hyperparameters import HyperparameterMoves
 from bayesdm.samplers.additive.joint import JointMoves
 from bayesdm.samplers.additive.layout import plan_layouts
 from bayesdm.samplers.additive.lines import LineMoves
-from bayesdm.samplers.additive.surrogate import Surrogate
 from bayesdm.samplers.likelihood import Likelihood
 
-# The last refit of the surrogate leaves the rest of warm-up for the proposals to settle.
+# The approximation is last refitted at this share of warm-up, so that step sizes can adapt to it.
 _LAST_REFIT = 0.8
 _FIRST_REFIT = 3
-# After this share of warm-up, chains are left to spread out from the mode.
-_LAST_CLIMB = 0.3
+# After this share of warm-up, hyperparameters are no longer moved to their mode.
+_LAST_MODE_SEARCH = 0.3
 
 
 class AdditiveSampler:
     """Draws blocks' coefficients and hyperparameters, and the family's parameters.
 
     The first `warmup` runs tune the proposals, and later ones leave the posterior invariant.
-    With `shifts`, each run also draws a constant for whatever makes the offset to take over;
-    that must also draw the family's parameters.
+    With `shifts`, the offset comes from another sampler, such as BART's trees. Each run then also
+    draws an intercept for that sampler to absorb, and leaves the family's parameters to it.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class AdditiveSampler:
         every = [block for block in [*blocks, self._shift] if block and block.size]
         self._positive = [block for block in every if block.is_positive]
         every = [block for block in every if not block.is_positive]
-        if self._positive and not every:  # Their moves need something to condition.
+        if self._positive and not every:  # `LineMoves` needs a joint block, even a null one.
             every = [Block("nothing", np.zeros((rows, 1)))]
         layouts = plan_layouts(every) if every else []
         self._joints = [JointMoves(layout, likelihood, rng) for layout in layouts]
@@ -52,7 +52,8 @@ class AdditiveSampler:
         }
         self._heavy_tailed = [block for block in every if np.isfinite(block.degrees).any()]
         learned = [block for block in every if block.hyperparameters]
-        # A block with nearly a coefficient for each row trades with the noise: move both.
+        # The sd of a block with a coefficient for every few rows is confounded with the
+        # dispersion, so the two are proposed together.
         noisy = max((b for b in learned if 10 * b.size > rows), key=lambda b: b.size, default=None)
         self._learned = {
             joint: [
@@ -63,24 +64,24 @@ class AdditiveSampler:
             for joint in self._joints
         }
         self._draws_parameters = not shifts and (noisy is None or not likelihood.dispersion_prior)
-        # Coefficients are held less their prior means.
+        # Coefficients are stored as deviations from their prior means.
         self._deviations = {block: np.zeros(block.size) for block in [*blocks, *every]}
         self._offset = np.zeros(rows)
         self._eta = sum((b.basis @ np.full(b.size, b.mean, float) for b in blocks), self._offset)
-        self._surrogate: Surrogate | None = None
+        self._approximation: GaussianApproximation | None = None
         self._runs, self._warmup = 0, warmup
         self._window = _Moments()
         self._last_refit = last = int(_LAST_REFIT * warmup)
         self._refits = {last >> k for k in range(last.bit_length()) if last >> k >= _FIRST_REFIT}
 
-    @np.errstate(all="ignore")  # Wild proposals overflow, and are refused.
+    @np.errstate(all="ignore")  # Extreme proposals overflow, and are rejected.
     def run(
         self, offset: np.ndarray | None = None, shift_prior: tuple[float, float] | None = None
     ) -> float:
-        """Update everything once. Returns the constant to add to the offset's maker, if `shifts`.
+        """Update everything once. With `shifts`, return the intercept for the other sampler.
 
-        `offset` is by default the last one. `shift_prior` is the constant's normal prior, as a
-        mean and an sd.
+        `offset` is by default the last one. `shift_prior` is the mean and sd of the intercept's
+        normal prior.
         """
         if offset is not None and offset.tobytes() != self._offset.tobytes():
             self._eta, self._offset = self.values() + offset, offset.copy()
@@ -96,7 +97,7 @@ class AdditiveSampler:
         mean, sd = shift_prior
         self._deviations[self._shift] = np.array([-mean])
         self._roots[self._shift] = np.array([[1 / sd]])
-        # A new array, so that no move takes the last run's constant to be still in place.
+        # A new array makes `condition` recompute, since the intercept has been reset.
         self._eta = self._eta.copy()
         self._update()
         amount = float(self._deviations[self._shift][0] + mean)
@@ -117,12 +118,12 @@ class AdditiveSampler:
         return found
 
     def _update(self) -> None:
-        if self._surrogate is None:
+        if self._approximation is None:
             for joint in self._joints:
-                joint.climb(self._eta, self._deviations, self._roots)
+                joint.find_mode(self._eta, self._deviations, self._roots)
                 self._take_from(joint)
-            self._surrogate = Surrogate(self._likelihood, self._eta)
-        self._surrogate.follow_data()
+            self._approximation = GaussianApproximation(self._likelihood, self._eta)
+        self._approximation.follow_data()
         for joint in self._joints:
             self._condition(joint)
             joint.draw_coefficients(self._runs < self._warmup)
@@ -135,12 +136,14 @@ class AdditiveSampler:
         if self._runs <= self._last_refit:
             self._window.add(self._eta)
         if self._runs in self._refits:
-            self._surrogate = Surrogate(self._likelihood, *self._window.mean_and_sd())
+            self._approximation = GaussianApproximation(
+                self._likelihood, *self._window.mean_and_sd()
+            )
             self._window = _Moments()
 
     def _condition(self, joint: JointMoves) -> None:
-        assert self._surrogate is not None
-        joint.condition(self._surrogate, self._eta, self._deviations, self._roots)
+        assert self._approximation is not None
+        joint.condition(self._approximation, self._eta, self._deviations, self._roots)
 
     def _take_from(self, joint: JointMoves) -> None:
         self._eta = joint.point.eta
@@ -154,7 +157,7 @@ class AdditiveSampler:
             self._deviations[block] = lines.draw_positive(block, self._deviations[block])
             self._take_from(joint)
         if heavy := [block for block in self._heavy_tailed if block in joint.system.places]:
-            # Or the jump's proposal would depend on where the positive coefficients last were.
+            # Otherwise the proposal would depend on the positive coefficients' old values.
             self._condition(joint)
             block = heavy[rng.integers(len(heavy))]
             positions = np.flatnonzero(np.isfinite(np.full(block.size, block.degrees)))
@@ -162,20 +165,20 @@ class AdditiveSampler:
             LineMoves(joint, self._likelihood, rng).jump_between_modes(block, position)
             self._take_from(joint)
             for block in heavy:
-                self._draw_tails(block)
+                self._draw_mixing_precisions(block)
 
     def _draw_hyperparameters(self, joint: JointMoves) -> None:
         for moves in self._learned[joint]:
             moves.start_from(self._hyperparameters[moves.block])
             if self._runs in self._refits or self._runs < min(_FIRST_REFIT, self._warmup):
-                moves.refit(climbs=self._runs < _LAST_CLIMB * self._warmup)
+                moves.refit(goes_to_mode=self._runs < _LAST_MODE_SEARCH * self._warmup)
             for _ in range(moves.attempts):
                 moves.draw(self._rng, self._runs < self._warmup)
             self._hyperparameters[moves.block] = moves.values
-            self._roots[moves.block] = joint.gaussian.roots[moves.block]
+            self._roots[moves.block] = joint.conditional.roots[moves.block]
 
-    def _draw_tails(self, block: Block) -> None:
-        """A Student-t is a normal whose precision is gamma distributed."""
+    def _draw_mixing_precisions(self, block: Block) -> None:
+        """A Gibbs update: a Student-t is a scale mixture of normals with a gamma precision."""
         is_heavy = np.isfinite(block.degrees)
         degrees = np.where(is_heavy, block.degrees, 1.0)
         squares = np.square(self._deviations[block] / block.sd)

@@ -9,8 +9,8 @@ from scipy import sparse
 from bayesdm.numeric.blocks import Block
 from bayesdm.numeric.jit import FAST_MATH, kernel
 from bayesdm.samplers.additive.banded import (
-    BandFactor,
-    Factor,
+    BandCholesky,
+    Cholesky,
     add_gram,
     factor_band,
     factor_corner,
@@ -22,7 +22,7 @@ Roots = Mapping[Block, np.ndarray]
 
 
 class Gram(NamedTuple):
-    """B' diag(curvature) B, for the basis B."""
+    """B' W B, for the basis B and the diagonal matrix W of working weights."""
 
     band: np.ndarray
     border: np.ndarray
@@ -67,20 +67,22 @@ class System:
     def transposed_times(self, by_row: np.ndarray) -> np.ndarray:
         return _transposed_times(*self._csr, self._dense, by_row, self.size)
 
-    def gram(self, curvature: np.ndarray) -> Gram:
+    def gram(self, working_weights: np.ndarray) -> Gram:
         size, dense = self.layout.band_size, len(self._dense)
         band = np.zeros((size, 1 + self.layout.bandwidth))
         rows = np.zeros((self.layout.border_size, self.size))
-        add_gram(*self._csr, curvature, band, rows)
-        weighted, last = self._dense * curvature, rows[len(rows) - dense :]
+        add_gram(*self._csr, working_weights, band, rows)
+        weighted, last = self._dense * working_weights, rows[len(rows) - dense :]
         last[:, self.size - dense :] = weighted @ self._dense.T
         if thin := self.size - dense:
             for row, column in zip(last, weighted, strict=True):
                 row[:thin] = _transposed_times(*self._csr, _NO_ROWS, column, thin)
         return Gram(band, rows[:, :size].copy(), rows[:, size:].copy())
 
-    def factor(self, gram: Gram, scale: float, roots: Roots, known: BandFactor | None) -> Factor:
-        """Of `scale * gram` plus the prior precision. Pass the band's factor if it is unchanged."""
+    def factor(
+        self, gram: Gram, scale: float, roots: Roots, known: BandCholesky | None
+    ) -> Cholesky:
+        """Factorise `scale * gram` plus the prior precision. `known` is an unchanged band's."""
         if known is None:
             band = scale * gram.band
             for block in self.layout.banded:

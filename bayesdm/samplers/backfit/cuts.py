@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdm.forest.format import midpoints
+
 MAX_CUTS = 255
 # The code of a missing value, in a predictor that has gaps.
 MISSING = 255
@@ -35,9 +37,7 @@ def thresholds_for(values: np.ndarray, cuts: str, max_cuts: int) -> np.ndarray:
     if len(steps) > max_cuts:
         # Quantiles of the distinct values, so that one common value does not swallow most cuts.
         steps = steps[np.linspace(0, len(steps), max_cuts + 2)[1:-1].astype(int)]
-    below, above = ordered[steps], ordered[steps + 1]
-    middle = below / 2 + above / 2
-    return np.where(middle < above, middle, below)
+    return midpoints(ordered[steps], ordered[steps + 1])
 
 
 def code_predictors(

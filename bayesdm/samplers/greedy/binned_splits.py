@@ -1,7 +1,8 @@
 """The best split of a node, from the sums of its rows in each bin of a predictor.
 
-A node's value is its pull over its weight. For a mean, a row's pull is its weight times its
-response. For a Newton step, the two are the slope and the curvature of its log density.
+A node's value is its summed gradient over its summed weight. In boosting, those are the gradient
+and working weight of the log likelihood, so the value is a Newton step (Friedman 2001). In a random
+forest, the gradient is the weight times the response, so the value is a weighted mean.
 """
 
 from typing import NamedTuple
@@ -13,11 +14,11 @@ from bayesdm.numeric.jit import inner, subroutine
 from bayesdm.numeric.simd import count_bits
 
 # Of a row, a bin or a node.
-SUMS = np.dtype([("pull", np.float64), ("weight", np.float64), ("rows", np.float64)])
+SUMS = np.dtype([("gradient", np.float64), ("weight", np.float64), ("rows", np.float64)])
 # A node's rows are read once for each predictor, and in a large table memory sets the pace.
-NARROW_SUMS = np.dtype([("pull", np.float32), ("weight", np.float32), ("rows", np.float32)])
+NARROW_SUMS = np.dtype([("gradient", np.float32), ("weight", np.float32), ("rows", np.float32)])
 NO_GAIN = -1.0
-# A Newton step is not to be trusted where the curvature is less than this.
+# A Newton step is not to be trusted where the working weight is less than this.
 _LEAST_WEIGHT = 1e-3
 # A level is ranked if it weighs as much as this many average rows, and its mean is shrunk by this
 # much weight. Both are as in scikit-learn's histogram boosting.
@@ -25,7 +26,7 @@ _LEVEL_ROWS, _LEVEL_SHRINKAGE = 10, 10.0
 _ONE = np.uint64(1)
 
 
-class Tally(NamedTuple):
+class Histogram(NamedTuple):
     """Working arrays. All but `filled` are zero between searches."""
 
     sums: np.ndarray  # (bin,) SUMS
@@ -35,9 +36,9 @@ class Tally(NamedTuple):
     marked_words: np.ndarray
 
 
-def make_tally(bins: int) -> Tally:
+def make_histogram(bins: int) -> Histogram:
     words = bins // 64 + 1
-    return Tally(
+    return Histogram(
         sums=np.zeros(bins, SUMS),
         filled=np.zeros(bins + 1, np.uint32),
         marks=np.zeros(words, np.uint64),
@@ -47,21 +48,21 @@ def make_tally(bins: int) -> Tally:
 
 @subroutine
 def fill_bins(
-    bin_of: np.ndarray, bins: int, rows: np.ndarray, gathered: np.ndarray, tally: Tally
+    bin_of: np.ndarray, bins: int, rows: np.ndarray, gathered: np.ndarray, histogram: Histogram
 ) -> int:
     """Add the rows to their bins. Lists in `filled` those that then have any, and counts them.
 
     `gathered` has the sums of `rows`, in their order.
     """
-    sums, filled = tally.sums, tally.filled
+    sums, filled = histogram.sums, histogram.filled
     for position in range(len(rows)):
         own, row = sums[bin_of[rows[position]]], gathered[position]
-        pull, weight, count = row["pull"], row["weight"], row["rows"]
-        own["pull"] += pull
+        gradient, weight, count = row["gradient"], row["weight"], row["rows"]
+        own["gradient"] += gradient
         own["weight"] += weight
         own["rows"] += count
     if 4 * len(rows) < bins:
-        return _few_filled_bins(bin_of, rows, tally)
+        return _few_filled_bins(bin_of, rows, histogram)
     found = 0
     for own in range(bins):
         filled[found] = own
@@ -70,19 +71,19 @@ def fill_bins(
 
 
 @inner
-def _few_filled_bins(bin_of: np.ndarray, rows: np.ndarray, tally: Tally) -> int:
-    """Marking bits and reading them in order is a sort that skips long runs of empty bins."""
+def _few_filled_bins(bin_of: np.ndarray, rows: np.ndarray, histogram: Histogram) -> int:
+    """List the filled bins in order from a bitmap, which skips long runs of empty bins."""
     for row in rows:
         own = bin_of[row]
-        tally.marks[own >> 6] |= _ONE << np.uint64(own & 63)
-        tally.marked_words[own >> 12] |= _ONE << np.uint64(own >> 6 & 63)
+        histogram.marks[own >> 6] |= _ONE << np.uint64(own & 63)
+        histogram.marked_words[own >> 12] |= _ONE << np.uint64(own >> 6 & 63)
     found = 0
-    for group in range(len(tally.marked_words)):
-        while tally.marked_words[group]:
-            word = _take_lowest_bit(tally.marked_words, group)
-            while tally.marks[word]:
-                own = tally.filled[found] = _take_lowest_bit(tally.marks, word)
-                found += tally.sums[own]["rows"] > 0
+    for group in range(len(histogram.marked_words)):
+        while histogram.marked_words[group]:
+            word = _take_lowest_bit(histogram.marked_words, group)
+            while histogram.marks[word]:
+                own = histogram.filled[found] = _take_lowest_bit(histogram.marks, word)
+                found += histogram.sums[own]["rows"] > 0
     return found
 
 
@@ -97,7 +98,7 @@ def _take_lowest_bit(words: np.ndarray, index: int) -> int:
 @inner
 def empty_bins(filled: np.ndarray, sums: np.ndarray) -> None:
     for own in filled:
-        sums[own]["pull"] = sums[own]["weight"] = sums[own]["rows"] = 0.0
+        sums[own]["gradient"] = sums[own]["weight"] = sums[own]["rows"] = 0.0
 
 
 @subroutine
@@ -108,16 +109,16 @@ def best_cut(
 
     Returns the greatest drop in the sum of squares and its position, or -1 if none beats `best`.
     """
-    mean = total["pull"] / total["weight"]
-    pull = weight = rows = 0.0
+    mean = total["gradient"] / total["weight"]
+    gradient = weight = rows = 0.0
     found = -1
     for position in range(cuts):
         own = order[position]
-        pull += sums[own]["pull"]
+        gradient += sums[own]["gradient"]
         weight += sums[own]["weight"]
         rows += sums[own]["rows"]
         rest = total["weight"] - weight
-        square, balance = (pull - weight * mean) ** 2 * total["weight"], weight * rest
+        square, balance = (gradient - weight * mean) ** 2 * total["weight"], weight * rest
         # The product spares most divisions, and the quotient settles what rounding would not.
         if square > best * balance and square / balance > best:
             has_rows = min(rows, total["rows"] - rows) >= min_leaf
@@ -169,4 +170,4 @@ def _sort_by_mean(levels: np.ndarray, sums: np.ndarray, sign: int) -> None:
 
 @inner
 def _shrunk_mean(sums: np.ndarray, level: int) -> float:
-    return sums[level]["pull"] / (sums[level]["weight"] + _LEVEL_SHRINKAGE)
+    return sums[level]["gradient"] / (sums[level]["weight"] + _LEVEL_SHRINKAGE)

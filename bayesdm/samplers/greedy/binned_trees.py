@@ -12,12 +12,12 @@ from bayesdm.samplers.greedy.binned_splits import (
     NARROW_SUMS,
     NO_GAIN,
     SUMS,
-    Tally,
+    Histogram,
     best_cut,
     best_levels,
     empty_bins,
     fill_bins,
-    make_tally,
+    make_histogram,
 )
 from bayesdm.samplers.greedy.tree import TIE
 from bayesdm.support.parallel import stop_if_abandoned
@@ -62,8 +62,8 @@ class BinnedTree(NamedTuple):
     level_side: np.ndarray  # (node, level) int8
 
 
-class _Work(NamedTuple):
-    tally: Tally
+class _GrowthArrays(NamedTuple):
+    histogram: Histogram
     # Of the node being opened: its SUMS, and the NARROW_SUMS of each of its rows.
     total: np.ndarray
     gathered: np.ndarray
@@ -80,8 +80,8 @@ class Grower:
         self._binned, self._rules = binned, Rules(*map(int, rules))
         self._levels = binned.bins[binned.by_level].max(initial=0)
         self.row_sums = np.zeros(rows, SUMS)
-        self._work = _Work(
-            tally=make_tally(binned.bins.max()),
+        self._work = _GrowthArrays(
+            histogram=make_histogram(binned.bins.max()),
             total=np.zeros(1, SUMS),
             gathered=np.zeros(rows, NARROW_SUMS),
             spare=np.zeros(rows + 1, np.uint32),
@@ -96,12 +96,6 @@ class Grower:
         tree = BinnedTree(np.zeros(room, BINNED_NODE), np.zeros((room, self._levels), np.int8))
         size = _grow(self._binned, self._rules, self.row_sums, rows, self._work, tree)
         return BinnedTree(tree.nodes[:size], tree.level_side[:size])
-
-
-def midpoints(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Thresholds that part these values, even where they are neighbouring floats."""
-    middle = low / 2 + high / 2
-    return np.where(middle < high, middle, low)
 
 
 def as_forest(
@@ -140,7 +134,7 @@ def _grow(
     rules: Rules,
     row_sums: np.ndarray,
     rows: np.ndarray,
-    work: _Work,
+    work: _GrowthArrays,
     tree: BinnedTree,
 ) -> int:
     """Returns the number of nodes."""
@@ -159,7 +153,7 @@ def _grow(
             return size
         node, left, right = nodes[index], nodes[size], nodes[size + 1]
         own = rows[node["start"] : node["stop"]]
-        middle = node["start"] + _part(binned, node, tree.level_side[index], own, work.spare)
+        middle = node["start"] + _partition(binned, node, tree.level_side[index], own, work.spare)
         left["start"], left["stop"] = node["start"], middle
         right["start"], right["stop"] = middle, node["stop"]
         node["left"] = size - index
@@ -185,22 +179,22 @@ def _next_leaf(nodes: np.ndarray, last: int) -> int:
 
 
 @inner
-def _open(node: np.void, rows: np.ndarray, row_sums: np.ndarray, work: _Work) -> bool:
+def _open(node: np.void, rows: np.ndarray, row_sums: np.ndarray, work: _GrowthArrays) -> bool:
     """Find a node's sums and its value. Returns whether any row differs from that value."""
-    pull = weight = count = 0.0
+    gradient = weight = count = 0.0
     for position in range(len(rows)):
         row, copy = row_sums[rows[position]], work.gathered[position]
-        copy["pull"], copy["weight"], copy["rows"] = row["pull"], row["weight"], row["rows"]
-        pull += row["pull"]
+        copy["gradient"], copy["weight"], copy["rows"] = row["gradient"], row["weight"], row["rows"]
+        gradient += row["gradient"]
         weight += row["weight"]
         count += row["rows"]
     total = work.total[0]
-    total["pull"], total["weight"], total["rows"] = pull, weight, count
-    node["value"], node["gain"] = pull / weight if weight > 0 else 0.0, NO_GAIN
+    total["gradient"], total["weight"], total["rows"] = gradient, weight, count
+    node["value"], node["gain"] = gradient / weight if weight > 0 else 0.0, NO_GAIN
     for position in range(len(rows)):
         row = row_sums[rows[position]]
         fitted = node["value"] * row["weight"]
-        if abs(row["pull"] - fitted) > TIE * abs(fitted):
+        if abs(row["gradient"] - fitted) > TIE * abs(fitted):
             return True
     return False
 
@@ -210,11 +204,11 @@ def _find_split(
     binned: Binned,
     rules: Rules,
     rows: np.ndarray,
-    work: _Work,
+    work: _GrowthArrays,
     node: np.void,
     sides: np.ndarray,
 ) -> None:
-    features, sums, total, best = work.features, work.tally.sums, work.total[0], NO_GAIN
+    features, sums, total, best = work.features, work.histogram.sums, work.total[0], NO_GAIN
     for tried in range(len(features)):
         if tried >= rules.mtry and best != NO_GAIN:
             return
@@ -222,8 +216,8 @@ def _find_split(
         features[tried], features[drawn] = features[drawn], features[tried]
         feature = features[tried]
         bin_of, bins = binned.bin_of[feature], binned.bins[feature]
-        count = fill_bins(bin_of, bins, rows, work.gathered, work.tally)
-        filled = work.tally.filled[:count]
+        count = fill_bins(bin_of, bins, rows, work.gathered, work.histogram)
+        filled = work.histogram.filled[:count]
         if binned.by_level[feature]:
             best = best_levels(filled, sums, total, rules.min_leaf, best, sides)
         else:
@@ -236,7 +230,7 @@ def _find_split(
 
 
 @inner
-def _part(
+def _partition(
     binned: Binned, node: np.void, sides: np.ndarray, rows: np.ndarray, spare: np.ndarray
 ) -> int:
     """Put the rows that go left first, in order, and return their number."""
@@ -244,7 +238,7 @@ def _part(
     last, left, right = node["below"], np.uint64(0), np.uint64(0)
     for position in range(len(rows)):
         row = rows[position]
-        # Writing to both sides costs less than guessing a branch.
+        # Writing to both sides costs less than a mispredicted branch.
         rows[left] = spare[right] = row
         goes_left = sides[bin_of[row]] == LEFT if by_level else bin_of[row] <= last
         left += np.uint64(goes_left)

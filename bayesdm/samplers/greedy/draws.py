@@ -14,7 +14,7 @@ from bayesdm.samplers.greedy.tree import Tree, forest_value
 PRIOR_ROWS = 0.5
 
 
-class Draw(NamedTuple):
+class TreeDraw(NamedTuple):
     forest: Forest
     sigma: float  # NaN for classes
 
@@ -30,7 +30,7 @@ class Bootstrap:
     # Whether each class keeps its total weight, as an imposed prevalence requires.
     within_classes: bool = False
 
-    def draw(self, rng: np.random.Generator) -> Draw:
+    def draw(self, rng: np.random.Generator) -> TreeDraw:
         sample = self.sample
         weights = self.weights * rng.standard_exponential(len(self.weights))
         if self.within_classes:
@@ -38,9 +38,9 @@ class Bootstrap:
             weights *= (np.bincount(classes, self.weights) / np.bincount(classes, weights))[classes]
         tree = grow(sample, weights, self.limits, self.cp * root_risk(sample, weights))
         if sample.classes:
-            return Draw(tree.as_forest(), np.nan)
+            return TreeDraw(tree.as_forest(), np.nan)
         squares, freedom = _residuals(tree, _effective_rows(self.weights))
-        return Draw(tree.as_forest(), np.sqrt(squares / freedom))
+        return TreeDraw(tree.as_forest(), np.sqrt(squares / freedom))
 
 
 class FixedMeans:
@@ -52,10 +52,10 @@ class FixedMeans:
         self.standard_errors = np.sqrt(squared_weights) / tree.nodes["weight"][:, None]
         self.squares, self.freedom = _residuals(tree, _effective_rows(weights))
 
-    def draw(self, rng: np.random.Generator) -> Draw:
+    def draw(self, rng: np.random.Generator) -> TreeDraw:
         sigma = np.sqrt(self.squares / rng.chisquare(self.freedom))
         value = rng.normal(self.forest.value, sigma * self.standard_errors)
-        return Draw(self.forest._replace(value=value), sigma)
+        return TreeDraw(self.forest._replace(value=value), sigma)
 
 
 class FixedShares:
@@ -72,10 +72,10 @@ class FixedShares:
         self.scale = (squares + PRIOR_ROWS * squares[0] / sums[0]) / (sums + PRIOR_ROWS)
         self.shape = (sums + PRIOR_ROWS) / self.scale
 
-    def draw(self, rng: np.random.Generator) -> Draw:
+    def draw(self, rng: np.random.Generator) -> TreeDraw:
         mass = rng.gamma(self.shape, self.scale)
         value = forest_value(mass / mass.sum(axis=1, keepdims=True))
-        return Draw(self.forest._replace(value=value), np.nan)
+        return TreeDraw(self.forest._replace(value=value), np.nan)
 
 
 type TreeSource = Bootstrap | FixedMeans | FixedShares

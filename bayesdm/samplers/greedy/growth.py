@@ -176,7 +176,7 @@ def _keep_branch(
 
 @step
 def _cap_complexities(nodes: np.ndarray) -> None:
-    """No node outlasts its parent in pruning."""
+    """Cap each node's complexity at its parent's, so that it is pruned no later."""
     for index in range(1, len(nodes)):
         node = nodes[index]
         node["complexity"] = min(node["complexity"], nodes[node["parent"]]["complexity"])

@@ -1,4 +1,4 @@
-"""One node of a growing tree: its statistics, its rules, and dealing its rows to the children."""
+"""One node of a growing tree: its statistics, its rules, and the partition of its rows."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def open_leaf(
     node, value = tree.nodes[index], tree.value[index]
     value[:] = 0
     total = risk = 0.0
-    # Summing about one of the values keeps the risk of equal values at exactly zero.
+    # Subtracting one of the values first keeps the risk of equal values at exactly zero.
     origin = sample.y[row_of(keys[0])]
     for key in keys:
         weight, y = weights[row_of(key)], sample.y[row_of(key)]
@@ -69,7 +69,7 @@ def split_node(
     tree: Tree,
     visit: np.void,
 ) -> bool:
-    """Give a node its rules and deal its rows to the children, if any split improves it."""
+    """Find a node's rules and partition its rows, if any split improves it."""
     index, start, stop = visit["node"], visit["start"], visit["stop"]
     node, rules, level_side = tree.nodes[index], tree.rules[index], tree.level_side[index]
     primary, rows = rules[0], sample.keys[0][start:stop]
@@ -84,14 +84,16 @@ def split_node(
     # Only one of two classes was scanned, and the other gains as much.
     primary["merit"] *= 2 if sample.classes == 2 else 1
     primary["adjusted"] = 1
-    sent = _cast_votes(sample, weights, rows, rules, level_side, scratch)
+    sent = _apply_primary(sample, weights, rows, rules, level_side, scratch)
     if abs(sent[LEFT] - sent[RIGHT]) > TIE * node["weight"]:
         node["majority"] = LEFT if sent[LEFT] > sent[RIGHT] else RIGHT
     for feature in range(len(sample.keys)):
         if len(rules) > 1 and feature != primary["feature"]:
             keys = sample.keys[feature][start:stop]
             try_surrogate(sample, feature, keys, scratch, sent, rules, level_side)
-    left, right = _settle_sides(sample.x, rows, rules, level_side, node["majority"], scratch.side)
+    left, right = _route_undecided(
+        sample.x, rows, rules, level_side, node["majority"], scratch.side
+    )
     for feature in range(len(sample.keys)):
         deal(sample.keys[feature][start:stop], scratch.side, scratch.spare)
     visit["middle"], visit["stop"] = start + left, start + left + right
@@ -102,7 +104,7 @@ def split_node(
 def _centre(
     sample: Sample, weights: np.ndarray, keys: np.ndarray, value: np.ndarray, scratch: Scratch
 ) -> None:
-    """Find each row's excess over the node's value, and their sums."""
+    """Find each row's weighted residual from the node's value (its excess), and their sums."""
     excess, sums = scratch.excess, scratch.node_sums
     for key in keys:
         row = row_of(key)
@@ -128,7 +130,7 @@ def _apply(rules: np.ndarray, level_side: np.ndarray, slot: int, x: np.ndarray, 
 
 
 @step
-def _cast_votes(
+def _apply_primary(
     sample: Sample,
     weights: np.ndarray,
     keys: np.ndarray,
@@ -136,7 +138,7 @@ def _cast_votes(
     level_side: np.ndarray,
     scratch: Scratch,
 ) -> tuple[float, float]:
-    """Apply the primary rule, turned so that the lower mean goes left; give each side's weight."""
+    """Apply the primary rule so that the lower mean goes left. Return each side's weight."""
     left = right = left_sum = right_sum = 0.0
     origin = sample.y[row_of(keys[0])]
     for key in keys:
@@ -157,7 +159,7 @@ def _cast_votes(
 
 
 @step
-def _settle_sides(
+def _route_undecided(
     x: np.ndarray,
     keys: np.ndarray,
     rules: np.ndarray,

@@ -108,7 +108,7 @@ def deal(keys: np.ndarray, side: np.ndarray, spare: np.ndarray) -> None:
     left = right = np.uint64(0)
     for position in range(len(keys)):
         key = keys[position]
-        # Writing to both sides costs less than guessing a branch.
+        # Writing to both sides costs less than a mispredicted branch.
         keys[left] = spare[right] = key
         goes = side[row_of(key)]
         left += np.uint64(goes == LEFT)

@@ -32,11 +32,11 @@ def _skip_voters(keys: np.ndarray, vote: np.ndarray) -> int:
 def _mimic_with_cut(
     keys: np.ndarray, vote: np.ndarray, left: float, right: float, agreeing: float
 ) -> tuple[float, int, bool]:
-    """A weight above `agreeing` that a cut gets right, the last key below it, and its flip."""
+    """The best cut's agreement if above `agreeing`, the last key below it, and its flip."""
     first, stop = _skip_voters(keys, vote) - 1, len(keys) - _skip_voters(keys[::-1], vote)
     slack = TIE * (left + right)
     lead, found, flip = 0.0, -1, False
-    # Sending the low rows left gets `right + lead` right; sending them right, `left - lead`.
+    # The agreement is `right + lead` if low values go left, and `left - lead` if not.
     middle, half = (left - right) / 2, (left + right) / 2
     bar = agreeing - half + slack
     for position in range(stop):
@@ -50,7 +50,7 @@ def _mimic_with_cut(
 
 @step
 def _mimic_with_levels(keys: np.ndarray, scratch: Scratch, left: float, right: float) -> float:
-    """The weight that is got right when each level takes its majority's side, in `level_choice`."""
+    """The agreement when each level goes to its majority's side, noted in `level_choice`."""
     sent, rows, sides = scratch.level_sums, scratch.level_rows, scratch.level_choice
     sent[:] = 0
     rows[:] = 0

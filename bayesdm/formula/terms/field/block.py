@@ -109,10 +109,10 @@ class FieldBlock(Block):
         shape = -((log_smoothness / LOG_SMOOTHNESS_SD) ** 2) / 2 - log_smoothness
         return math.log(TAIL) * sd / self.highest_sd + of_range + shape
 
-    def to_free(self, hyperparameters: np.ndarray) -> np.ndarray:
-        """The data fix how much the field changes over a short way, and leave a curved ridge.
+    def unconstrain(self, hyperparameters: np.ndarray) -> np.ndarray:
+        """Only the microergodic parameter is well identified, so the sd and range lie on a ridge.
 
-        That change takes the sd's place. It and the inverse range are about gamma distributed,
+        The sd of a short increment replaces the sd. It and the inverse range are nearly gamma,
         and so their cube roots are nearly normal.
         """
         sd, field_range, smoothness = hyperparameters
@@ -120,13 +120,13 @@ class FieldBlock(Block):
         roots = np.cbrt([change, self.first_shape.range / field_range])
         return np.append(3 * roots, math.log(smoothness))
 
-    def from_free(self, free: np.ndarray) -> tuple[np.ndarray, float]:
-        if min(free[:2]) <= 0:
-            return free, math.nan
-        change, inverse_range = (free[:2] / 3) ** 3
-        shape = Shape(self.first_shape.range / inverse_range, math.exp(free[2]))
+    def constrain(self, unconstrained: np.ndarray) -> tuple[np.ndarray, float]:
+        if min(unconstrained[:2]) <= 0:
+            return unconstrained, math.nan
+        change, inverse_range = (unconstrained[:2] / 3) ** 3
+        shape = Shape(self.first_shape.range / inverse_range, math.exp(unconstrained[2]))
         values = np.array([self.sd * change / self._short_change(shape), *shape])
-        return values, math.log(values.prod() / (free[0] * free[1]))
+        return values, math.log(values.prod() / (unconstrained[0] * unconstrained[1]))
 
     def _short_change(self, shape: Shape) -> float:
         """For an sd of 1. Any function of the shape would be valid."""
