@@ -135,7 +135,9 @@ class Averager:
             return self.along_steps(position, grid)(points)
         name = self.predictor.design.names[position]
         terms = self.predictor.reading([name])
-        if all(term.shifts_all_rows_alike(name) for term in terms):
+        # Under other links, the inverse link costs so much that shifting saves nothing.
+        can_shift = self.is_additive or isinstance(self.predictor.link, Logit | LogIntensity)
+        if can_shift and all(term.shifts_all_rows_alike(name) for term in terms):
             return self._by_shifting(position, values)
         if self.is_additive and len(terms) > 1:
             parts = (replace(self, predictor=part) for part in self.predictor.split(terms[1:]))
@@ -143,7 +145,7 @@ class Averager:
         return self.by_predicting(position, values)
 
     def by_predicting(self, position: int, values: np.ndarray) -> np.ndarray:
-        """The way that serves any terms."""
+        """Predict every row at every value. This works for any terms."""
         varying, fixed = self._split(position)
 
         def block_total(block: slice) -> np.ndarray:
@@ -155,19 +157,20 @@ class Averager:
         return self.mean(block_total)
 
     def _by_shifting(self, position: int, values: np.ndarray) -> np.ndarray:
+        """Predict the rows once, where a value adds the same amount to every linear predictor."""
         varying, link = self._split(position)[0], self.predictor.link
         shifts = varying(self.rows[np.zeros(len(values), int)].with_predictor(position, values))
         shifts = shifts - shifts[0].astype(float)
+        if not (self.is_additive or np.abs(shifts).max() < _LARGEST_LOG_ODDS):
+            return self.by_predicting(position, values)
 
         def block_total(block: slice) -> np.ndarray:
             base = self.predictor(self.rows[block].with_predictor(position, values[0]))
             if self.is_additive:
                 return self._sum_on_scale(base, block) + self.weights[block].sum() * shifts
-            if isinstance(link, Logit | LogIntensity) and np.abs(shifts).max() < _LARGEST_LOG_ODDS:
-                log_odds = (base.astype(float) - link(0.5)).clip(-700, 700)
-                factors = np.exp(-shifts) * np.ones(self.shape)
-                return _total_probability(np.exp(-log_odds), factors, self.weights[block])
-            return np.array([self._sum_on_scale(base + shift, block) for shift in shifts])
+            log_odds = (base.astype(float) - link(0.5)).clip(-700, 700)
+            factors = np.exp(-shifts) * np.ones(self.shape)
+            return _total_probability(np.exp(-log_odds), factors, self.weights[block])
 
         return self.mean(block_total)
 
