@@ -104,21 +104,17 @@ def run(
             plan_study(study)
             echo(f"No mistake was found in {study}.")
             return
-        from bayesdm.study.receipt import finished_run
+        from bayesdm.study.runner import run_study
 
-        progress = None if quiet else say
-        if (result := finished_run(study, out, progress)) is None:
-            from bayesdm.study.runner import run_study
-
-            with cluster(scheduler):
-                result = run_study(
-                    study,
-                    out,
-                    overwrite=overwrite,
-                    cores=cores,
-                    progressbar=not quiet and sys.stderr.isatty(),
-                    say=progress,
-                )
+        with cluster(scheduler):
+            result = run_study(
+                study,
+                out,
+                overwrite=overwrite,
+                cores=cores,
+                progressbar=not quiet and sys.stderr.isatty(),
+                say=None if quiet else say,
+            )
     for message in result.warnings:
         say(f"Warning: {message}")
     for message in result.failures:

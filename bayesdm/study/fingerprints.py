@@ -3,12 +3,14 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-# A run with nothing to do needs none of these.
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdm.geo.crs import layers_crs
+from bayesdm.geo.lazy import windows
 
 
 def of_settings(*settings: Any) -> str:
@@ -21,9 +23,7 @@ def of_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def of_table(table: "pd.DataFrame") -> str:
-    import pandas as pd
-
+def of_table(table: pd.DataFrame) -> str:
     rows = pd.util.hash_pandas_object(table).to_numpy()
     kinds = {str(name): repr(dtype) for name, dtype in table.dtypes.items()}
     return of_settings(hashlib.sha256(rows.tobytes()).hexdigest(), kinds, table.attrs)
@@ -34,13 +34,8 @@ def of_polygons(frame: Any) -> str:
     return of_settings(shapes, frame.crs and frame.crs.to_wkt())
 
 
-def of_layers(layers: "xr.Dataset") -> str:
+def of_layers(layers: xr.Dataset) -> str:
     """A digest of the cells as they are read, so that no file behind them can change unseen."""
-    import numpy as np
-
-    from bayesdm.geo.crs import layers_crs
-    from bayesdm.geo.lazy import windows
-
     cells = hashlib.sha256()
     for window in windows(layers):
         for layer in layers.isel(window).compute().values():

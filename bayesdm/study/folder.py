@@ -52,10 +52,6 @@ class Folder:
         return self.root / ".bayesdm" / "study.json"
 
     @property
-    def receipt(self) -> Path:
-        return self.marker.with_name("receipt.json")
-
-    @property
     def _steps(self) -> Path:
         return self.marker.with_name("steps")
 
@@ -75,7 +71,6 @@ class Folder:
                 "folder with --out."
             ) from None
         with lock:
-            self.receipt.unlink(missing_ok=True)
             former = read_json(self.marker)
             for summary in (REPORT, SPECIES_TABLE, LOG):
                 if former and "format" not in former:  # whose summaries had no records
@@ -104,11 +99,6 @@ class Folder:
         record = Record(**stored)
         is_whole = all(self._is_intact(name, digest) for name, digest in record.files.items())
         return record if is_whole else None
-
-    def is_as_written(self) -> bool:
-        """Whether every file that a record lists is as its step left it."""
-        files = (item for path in self._steps.glob("*.json") for item in _files_of(path).items())
-        return all(self._is_intact(name, digest) for name, digest in files)
 
     def remember(self, record: Record) -> None:
         write_json(self._record_path(record.stem), dataclasses.asdict(record))

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import write_summary
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.planning import plan_study
-from bayesdm.study.receipt import Result, default_folder, inputs_digest, write_receipt
+from bayesdm.study.names import file_names
 from bayesdm.study.report.page import write_report
 from bayesdm.study.richness import map_richness
 from bayesdm.study.species import SpeciesStudy
@@ -27,7 +26,13 @@ from bayesdm.support.parallel import dask_client, run_tasks
 _ONE_SPECIES_AT_A_TIME = threading.Lock()
 
 
-class _Species(NamedTuple):
+class Result(NamedTuple):
+    report: Path | None  # None if no model could be fitted
+    warnings: list[str]
+    failures: list[str]
+
+
+class _SpeciesRows(NamedTuple):
     name: str
     folder: str
     rows: pd.DataFrame
@@ -48,12 +53,10 @@ def run_study(
 ) -> Result:
     """Do whatever is not finished of a study, and write its report."""
     notes: list[str] = []
-    started = time.time()
     with collected_warnings(notes):
         plan, rows = plan_study(path)
-    out, sources = out or default_folder(plan.name), plan.sources
-    folder = Folder(out.absolute(), sources.opened)
-    inputs = inputs_digest(path, sources.opened, sources.patterns, started)
+    out = out or Path("results", file_names([plan.name])[plan.name])
+    folder = Folder(out.absolute(), plan.sources.opened)
     with folder.claimed(plan.name, plan.path, overwrite):
         for summary in [REPORT] if "" in rows else [REPORT, SPECIES_TABLE]:
             folder.require_free(summary)
@@ -62,7 +65,7 @@ def run_study(
         shared = plan.study.ci_prob, plan.study.threshold, plan.study.random_seed
         options = RunOptions(*shared, cores, progressbar, plan.outlines)
         task = _Task(plan, folder, options, digests, say or _say_nothing)
-        outcomes = task.run_all([_Species(n, plan.folders[n], own) for n, own in rows.items()])
+        outcomes = task.run_all([_SpeciesRows(n, plan.folders[n], own) for n, own in rows.items()])
         together = task.join(outcomes)
         every = [*outcomes, together]
         # A species that is left out for now, or whose data could not be read, keeps its fits.
@@ -76,8 +79,6 @@ def run_study(
             has_report, failures["report"] = False, failure_of(error)
         if any(failure.traceback for failure in failures.values()):
             write_summary(folder, LOG, log_text(failures.values()).encode())
-        if inputs and not failures:
-            write_receipt(folder, inputs, sources.patterns, task.unchanged(every), warned)
     return Result(out / REPORT if has_report else None, warned, told_once(failures, out / LOG))
 
 
@@ -89,16 +90,16 @@ class _Task:
     digests: Digests
     say: Callable[[str], None]
 
-    def run_all(self, species: list[_Species]) -> list[Outcome]:
+    def run_all(self, species: list[_SpeciesRows]) -> list[Outcome]:
         if len(species) == 1 or not dask_client():
             return [self(one) for one in species]
         self.say(f"Sending {len(species):,} species to the cluster.")
         remote = replace(self, options=replace(self.options, progressbar=False), say=_say_nothing)
         return run_tasks(remote.on_worker, species, None, self.options.progressbar, "Species")
 
-    def __call__(self, species: _Species) -> Outcome:
+    def __call__(self, species: _SpeciesRows) -> Outcome:
         steps = self._steps(Outcome(species.name, species.folder))
-        self.say(self._heading(steps.outcome))
+        self.say(species.name or self.plan.study.title or self.plan.name)
         SpeciesStudy(self.plan, steps, self.options, self.digests).run(species.rows)
         return steps.outcome
 
@@ -108,22 +109,11 @@ class _Task:
         map_richness(self.plan, outcomes, steps, self.options, self.digests)
         return steps.outcome
 
-    def unchanged(self, outcomes: list[Outcome]) -> list[str]:
-        """The progress of a run that finds all these steps done."""
-        lines = []
-        for outcome in filter(lambda outcome: outcome.records, outcomes):
-            lines.append(self._heading(outcome))
-            lines += [f"  {', '.join(place)}: unchanged" for place in outcome.records]
-        return lines
-
-    def _heading(self, outcome: Outcome) -> str:
-        return outcome.species or self.plan.study.title or self.plan.name
-
     def _steps(self, outcome: Outcome) -> Steps:
         options = self.options
         return Steps(self.folder, outcome, options.random_seed, self.say, options.progressbar)
 
-    def on_worker(self, species: _Species) -> Outcome:
+    def on_worker(self, species: _SpeciesRows) -> Outcome:
         if not self.folder.marker.exists():
             raise FileNotFoundError(
                 f"A worker cannot see {self.folder.root}. Put the results, and the layers, on a "

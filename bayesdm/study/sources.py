@@ -64,7 +64,6 @@ class Sources:
     labels: Collection[str] = ()
     # Files and folders, both as named and where their links lead. No result may replace them.
     opened: set[Path] = field(default_factory=set)
-    patterns: set[str] = field(default_factory=set)  # globs, which a new file may come to match
 
     def path(self, text: str) -> Path:
         path = self.folder / os.path.expanduser(text)
@@ -109,7 +108,6 @@ class Sources:
         if not pattern.exists():
             # The study's own folder is no pattern, even if its name has brackets.
             pattern = os.path.join(glob.escape(str(self.folder)), os.path.expanduser(text))
-            self.patterns.add(pattern)
         for file in map(Path, find_rasters(pattern)):
             self.opened.update([file, file.resolve()])
         return pattern

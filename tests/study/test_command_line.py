@@ -22,13 +22,6 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "pydantic", "rich", "jinja2"} & modules_after("--help")
 
 
-@pytest.mark.usefixtures("no_figures")
-def test_a_run_with_nothing_to_do_imports_nothing_heavy(project):
-    project.write(project.DATA, project.FOREST, project.MAP_ONLY)
-    project.run()
-    assert not {"numpy", "jinja2"} & modules_after("run", project.study, "--out", project.out)
-
-
 def test_predict_does_not_import_pymc(project):
     table = bd.training_table(project.records, project.layers)
     idata = bd.BART("presence ~ bio1", trees=5).refit(table, 0, chains=1, draws=5, tune=5)
