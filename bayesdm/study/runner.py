@@ -11,11 +11,11 @@ import pandas as pd
 
 from bayesdm.study.failures import Failure, failure_of, log_text, told_once
 from bayesdm.study.folder import LOG, REPORT, SPECIES_TABLE, Folder
+from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import write_summary
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.planning import plan_study
-from bayesdm.study.names import file_names
 from bayesdm.study.report.page import write_report
 from bayesdm.study.richness import map_richness
 from bayesdm.study.species import SpeciesStudy

@@ -15,7 +15,7 @@ from bayesdm.families.priors import NoisePrior
 from bayesdm.forest.traversal import traverse
 from bayesdm.samplers.backfit.chain import ForestPrior, TreeChain
 from bayesdm.samplers.backfit.cuts import code_predictors
-from bayesdm.samplers.backfit.leaves import multiplied_evidence
+from bayesdm.samplers.backfit.leaves import poisson_marginal
 from bayesdm.samplers.backfit.snapshots import to_forest
 from bayesdm.samplers.likelihood import Likelihood
 
@@ -46,7 +46,7 @@ def leaf_density(count, expected, prior):
 def test_the_evidence_of_a_multiplying_leaf_equals_its_integral(count, ratio, prior):
     sums = 10**count, 10 ** (count + ratio), 10**prior
     grid, density = leaf_density(*sums)
-    fit, penalty = multiplied_evidence(*sums)
+    fit, penalty = poisson_marginal(*sums)
     exact = logsumexp(density) + math.log((grid[1] - grid[0]) / math.sqrt(2 * math.pi))
     assert fit / 2 - math.log(penalty) / 2 == pytest.approx(exact, abs=1.5e-4, rel=0)
 

@@ -47,7 +47,7 @@ class TreeChain:
         likelihood, noise = self._likelihood, self._likelihood.dispersion_prior
         if offset is not None:
             self._offset[:] = offset
-        # A Gaussian's one sd is the kernel's to draw; an sd for each row is a weight.
+        # The kernel draws a single Gaussian sd itself. An sd for each row becomes a weight.
         self._has_one_sd = likelihood.family.is_gaussian and not np.ndim(likelihood.parameters)
         if self._has_one_sd and isinstance(noise, NoisePrior):
             self._sweep(sweeps, noise)

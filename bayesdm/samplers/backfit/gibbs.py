@@ -8,7 +8,7 @@ from bayesdm.numeric.reference import by_reference
 from bayesdm.samplers.backfit.latents import draw_latents
 from bayesdm.samplers.backfit.learned_prior import learn_prior
 from bayesdm.samplers.backfit.moves import update_trees
-from bayesdm.samplers.backfit.passes import recompute_masses, recompute_rows
+from bayesdm.samplers.backfit.passes import recompute_rows, recompute_weights
 from bayesdm.samplers.backfit.state import State
 from bayesdm.samplers.backfit.stretching import stretch_forest
 
@@ -21,7 +21,7 @@ def run_sweeps(arrays: State, sweeps: int, first: int, last: int, is_whole: bool
     """Run up to `sweeps`, and return how many ran before the pool or the normals could run out.
 
     Each updates the trees from `first` to `last`, and if it `is_whole`, the other parameters.
-    It is the one way in, so that a chain compiles once.
+    All sampling goes through this one kernel, so that it is compiled only once.
     """
     state = by_reference(arrays)
     scalars, trees = state.scalars[0], len(state.trees)
@@ -29,16 +29,16 @@ def run_sweeps(arrays: State, sweeps: int, first: int, last: int, is_whole: bool
         if scalars.free <= trees or scalars.leaves + trees > len(state.normals):
             return done
         if is_whole and scalars.sweeps % SWEEPS_BETWEEN_RECOMPUTING == 0:
-            scalars.has_new_leaves = scalars.has_new_masses = True
+            scalars.has_new_leaves = scalars.has_new_weights = True
         if scalars.has_new_leaves:
             recompute_rows(state)
         draw_latents(state)
-        if scalars.has_new_masses:
-            recompute_masses(state)
-        scalars.has_new_leaves = scalars.has_new_masses = False
+        if scalars.has_new_weights:
+            recompute_weights(state)
+        scalars.has_new_leaves = scalars.has_new_weights = False
         if first != NO_TREE:
             update_trees(state, first, last)
-        # A sweep without its trees is under a stand-in likelihood, and must leave the rows alone.
+        # Without trees the caller is `CorrectedSweeps`, whose likelihood here is only approximate.
         if is_whole and first != NO_TREE:
             stretch_forest(state)
         if is_whole:
@@ -52,9 +52,9 @@ def run_sweeps(arrays: State, sweeps: int, first: int, last: int, is_whole: bool
 def _draw_noise(state: State) -> None:
     scalars = state.scalars[0]
     if scalars.noise_df:
-        squares = _weighted_squares(state.running, state.mass)
+        squares = _weighted_squares(state.running, state.weight)
         squares += scalars.noise_df * scalars.noise_scale**2
-        shape = (scalars.noise_df + scalars.total_mass) / 2
+        shape = (scalars.noise_df + scalars.total_weight) / 2
         scalars.precision = 2 * gamma(state.scalars, shape) / squares
 
 

@@ -35,9 +35,9 @@ def draw_latents(state: State) -> None:
         _draw_poisson_zeros(state.scalars, running, baseline, outcome, state.multiplier)
     elif scalars.latent != NO_LATENT:
         if scalars.latent != TRIALS:
-            # No target is needed where leaves multiply, so its room is free.
+            # The Poisson kernel does not use `target`, so it serves as scratch space.
             shapes = state.target[:rows]
-            _add_zeros(state.scalars, running, baseline, outcome, shapes, state.mass)
+            _add_zeros(state.scalars, running, baseline, outcome, shapes, state.weight)
             outcome = shapes
         _draw_trials(state.scalars, running, baseline, outcome, state.multiplier)
 
@@ -52,8 +52,8 @@ def draw_normals(
 ) -> None:
     """Albert and Chib's (1993) latent normals, each on its observation's side of zero.
 
-    In one long loop the processor would wait on each step. Between the short ones `target` holds
-    the forest, and `residual` the last step's result.
+    Several short loops pipeline better than one long one. Between them, `target` holds the
+    forest, and `residual` the last loop's result.
     """
     first = reserve(scalars, len(sign))
     for i in range(len(sign)):
@@ -130,7 +130,7 @@ def _draw_poisson_zeros(
     is_on: np.ndarray,
     exposure: np.ndarray,
 ) -> None:
-    """A count cut off at zero is an ordinary one that came after a geometric number of zeros."""
+    """Augment a zero-truncated count with the geometric number of zeros that came before it."""
     first = reserve(scalars, len(is_on))
     for i in range(len(is_on)):
         zeros = np.floor(exponential_at(first, i) / max(baseline[i] * product[i], _LEAST_RATE))
@@ -144,7 +144,7 @@ def _add_zeros(
     baseline: np.ndarray,
     trials: np.ndarray,
     out: np.ndarray,
-    mass: np.ndarray,
+    weight: np.ndarray,
 ) -> None:
     """Likewise for a negative binomial, in which each zero is alpha more failed trials."""
     first, alpha = reserve(scalars, len(trials)), f32(scalars[0].alpha)
@@ -154,6 +154,6 @@ def _add_zeros(
         rate = alpha * log1p(f32(1) / odds if is_inverted else odds)
         failures = alpha * np.floor(exponential_at(first, i) / max(rate, _LEAST_RATE))
         out[i] = trials[i] + failures if trials[i] else f32(0)
-        mass[i] = alpha + failures if is_inverted and trials[i] else mass[i]
+        weight[i] = alpha + failures if is_inverted and trials[i] else weight[i]
     if is_inverted:
-        scalars[0].common_mass, scalars[0].has_new_masses = 0.0, True
+        scalars[0].common_weight, scalars[0].has_new_weights = 0.0, True

@@ -22,7 +22,7 @@ LEAF_SD_SHAPE = 4.0
 # As a multiple of the mean. Classes that nearly separate would push the sd on, and slow the chain.
 LARGEST_LEAF_SD = 2.0
 LEAST_CONCENTRATION = 0.1
-# Shares that shrink before the trees have met every predictor would be slow to recover.
+# A share that shrank before the trees had tried its predictor would be slow to recover.
 _SWEEPS_WITH_EQUAL_SHARES = 50
 # Leaves and splits change so slowly that drawing these more often gains nothing.
 SWEEPS_PER_SD_UPDATE, _SWEEPS_PER_SHARE_UPDATE = 2, 4
@@ -72,23 +72,26 @@ def move_leaves(
 @inner
 def _draw_leaf_sd_and_intercept(state: State) -> None:
     scalars, trees = state.scalars[0], len(state.trees)
-    # A constant moves from the trees to the intercept. Only the priors notice, so it is Gibbs.
+    # Move a constant from the trees to the intercept. The likelihood is unchanged, so the
+    # constant has a normal full conditional.
     total, _ = move_leaves(state.nodes, state.trees, 1.0, 0.0)
     precision = scalars.intercept_precision + scalars.leaves * scalars.leaf_precision / trees**2
-    pull = total * scalars.leaf_precision / trees - scalars.intercept * scalars.intercept_precision
-    amount = pull / precision + normal(state.scalars) / math.sqrt(precision)
+    gradient = (
+        total * scalars.leaf_precision / trees - scalars.intercept * scalars.intercept_precision
+    )
+    amount = gradient / precision + normal(state.scalars) / math.sqrt(precision)
     scalars.intercept += amount
     _, squares = move_leaves(state.nodes, state.trees, 1.0, -amount / trees)
 
-    # Proposed under a prior that is flat in the logarithm, and corrected.
+    # Propose the sd from its conditional under a log-uniform prior, and accept by the prior ratio.
     proposed = 2 * gamma(state.scalars, scalars.leaves / 2) / squares
     old, new = 1 / math.sqrt(scalars.leaf_precision), 1 / math.sqrt(proposed)
-    if math.log(uniform(state.scalars)) < leaf_sd_gain(state, old, new):
+    if math.log(uniform(state.scalars)) < leaf_sd_log_ratio(state, old, new):
         scalars.leaf_precision = proposed
 
 
 @inner
-def leaf_sd_gain(state: State, old: float, new: float) -> float:
+def leaf_sd_log_ratio(state: State, old: float, new: float) -> float:
     """The change in the log prior density of the logarithm of the leaves' sd."""
     mean = state.scalars[0].leaf_sd_mean
     if new > LARGEST_LEAF_SD * mean:
@@ -97,8 +100,8 @@ def leaf_sd_gain(state: State, old: float, new: float) -> float:
 
 
 @subroutine
-def _concentration_density(predictors: np.ndarray, usable: int, concentration: float) -> float:
-    """Of its logarithm, with the shares integrated out."""
+def _concentration_log_density(predictors: np.ndarray, usable: int, concentration: float) -> float:
+    """The log posterior of the log concentration, with the shares integrated out."""
     density = 0.5 * math.log(concentration) - 1.5 * math.log1p(concentration)
     splits, of_none = 0, math.lgamma(concentration)
     for predictor in predictors:
@@ -111,7 +114,7 @@ def _concentration_density(predictors: np.ndarray, usable: int, concentration: f
 
 @subroutine
 def _draw_shares(state: State) -> None:
-    """Propose from the posterior if no node had used up a predictor, then correct."""
+    """Propose from the conjugate Dirichlet, and correct for predictors with no cuts left."""
     scalars, predictors = state.scalars[0], state.predictors
     for predictor in predictors:
         predictor.splits = 0
@@ -121,9 +124,9 @@ def _draw_shares(state: State) -> None:
 
     concentration = scalars.concentration
     proposed = concentration * math.exp(normal(state.scalars))
-    gain = _concentration_density(predictors, scalars.usable, proposed)
-    gain -= _concentration_density(predictors, scalars.usable, concentration)
-    if proposed >= LEAST_CONCENTRATION and math.log(uniform(state.scalars)) < gain:
+    log_ratio = _concentration_log_density(predictors, scalars.usable, proposed)
+    log_ratio -= _concentration_log_density(predictors, scalars.usable, concentration)
+    if proposed >= LEAST_CONCENTRATION and math.log(uniform(state.scalars)) < log_ratio:
         concentration = proposed
 
     total = 0.0

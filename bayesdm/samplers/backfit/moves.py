@@ -17,11 +17,11 @@ from bayesdm.samplers.backfit.edits import (
     remove_children,
     set_rule,
 )
-from bayesdm.samplers.backfit.leaves import added_evidence, draw_multiplied, multiplied_evidence
+from bayesdm.samplers.backfit.leaves import draw_poisson_leaf, gaussian_marginal, poisson_marginal
 from bayesdm.samplers.backfit.passes import bring_up_to_date, defer, defer_to_all
 from bayesdm.samplers.backfit.proposals import GROW, PRUNE, STAY, Move, propose
 from bayesdm.samplers.backfit.state import MULTIPLIED, State
-from bayesdm.samplers.backfit.sums import Sums, leaf_sums, sum_leaves
+from bayesdm.samplers.backfit.sums import SufficientStats, leaf_statistics, sum_leaves
 
 # A deferred factor of more than exp(10) would use up too much of float32's range.
 _LARGEST_SHIFT = 10
@@ -55,75 +55,85 @@ def _total_of(values: np.ndarray, count: int) -> float:
 
 
 @inner
-def _evidence(state: State, sums: Sums) -> tuple[float, float]:
+def _marginal(state: State, sums: SufficientStats) -> tuple[float, float]:
     scalars = state.scalars[0]
-    mass, total = sums.mass * scalars.precision, sums.total * scalars.precision
+    weight, weighted_sum = sums.weight * scalars.precision, sums.weighted_sum * scalars.precision
     if scalars.kernel == MULTIPLIED:
-        return multiplied_evidence(mass, total, scalars.leaf_precision)
-    return added_evidence(mass, total, scalars.leaf_precision)
+        return poisson_marginal(weight, weighted_sum, scalars.leaf_precision)
+    return gaussian_marginal(weight, weighted_sum, scalars.leaf_precision)
 
 
 @inner
-def _pair_evidence(state: State, left: Sums, right: Sums) -> tuple[float, float]:
-    left_fit, left_penalty = _evidence(state, left)
-    right_fit, right_penalty = _evidence(state, right)
+def _pair_marginal(
+    state: State, left: SufficientStats, right: SufficientStats
+) -> tuple[float, float]:
+    left_fit, left_penalty = _marginal(state, left)
+    right_fit, right_penalty = _marginal(state, right)
     return left_fit + right_fit, left_penalty * right_penalty
 
 
 @inner
-def _is_accepted(state: State, tree: int, move: Move, left: Sums, right: Sums) -> bool:
+def _is_accepted(
+    state: State, tree: int, move: Move, left: SufficientStats, right: SufficientStats
+) -> bool:
     """An unsplit node is treated as a split that sends nothing right, so one test serves all."""
-    old_left, old_right = leaf_sums(state, tree, move.first_source), Sums(0.0, 0.0)
+    old_left, old_right = leaf_statistics(state, tree, move.first_source), SufficientStats(0.0, 0.0)
     if move.kind != GROW:
-        old_right = leaf_sums(state, tree, move.first_source + 1)
-    old_fit, old_penalty = _pair_evidence(state, old_left, old_right)
-    new_fit, new_penalty = _pair_evidence(state, left, right)
-    hurdle = uniform(state.scalars) ** 2 * new_penalty / (move.odds**2 * old_penalty)
-    return math.log(hurdle) < new_fit - old_fit
+        old_right = leaf_statistics(state, tree, move.first_source + 1)
+    old_fit, old_penalty = _pair_marginal(state, old_left, old_right)
+    new_fit, new_penalty = _pair_marginal(state, left, right)
+    threshold = uniform(state.scalars) ** 2 * new_penalty / (move.odds**2 * old_penalty)
+    return math.log(threshold) < new_fit - old_fit
 
 
 @inner
-def _apply(state: State, tree: int, move: Move, left: Sums, right: Sums) -> None:
+def _apply(
+    state: State, tree: int, move: Move, left: SufficientStats, right: SufficientStats
+) -> None:
     vacated = 0
     if move.kind == GROW:
         add_children(state, tree, move.node)
     else:
         vacated = gather_left(state, tree, move.node)
     if move.kind == PRUNE:
-        _set_sums(state, tree, move.node, left)
+        _set_statistics(state, tree, move.node, left)
         remove_children(state, tree, move.node)
     else:
         set_rule(state, tree, move.node, move.rule, move.taken[0] + move.taken[1])
-        _set_sums(state, tree, state.nodes[move.node, tree].left, left)
-        _set_sums(state, tree, state.nodes[move.node, tree].left + 1, right)
+        _set_statistics(state, tree, state.nodes[move.node, tree].left, left)
+        _set_statistics(state, tree, state.nodes[move.node, tree].left + 1, right)
     if move.kind != GROW:
         release(state, vacated)
 
 
 @inner
-def _set_sums(state: State, tree: int, node: int, sums: Sums) -> None:
-    state.nodes[node, tree].mass, state.node_sums[node] = sums
+def _set_statistics(state: State, tree: int, node: int, sums: SufficientStats) -> None:
+    state.nodes[node, tree].weight, state.node_sums[node] = sums
 
 
 @inner
 def _draw_leaf(state: State, tree: int, k: int) -> float:
-    """Draw the kth leaf's value, and return how far it has fallen."""
+    """Draw the kth leaf's value, and return the old value minus the new."""
     scalars, node = state.scalars[0], state.nodes[k, tree].nth_leaf
     leaf = state.nodes[node, tree]
-    mass, total = leaf.mass * scalars.precision, state.node_sums[node] * scalars.precision
+    weight, weighted_sum = (
+        leaf.weight * scalars.precision,
+        state.node_sums[node] * scalars.precision,
+    )
     old = np.float64(leaf.value)
     if scalars.kernel == MULTIPLIED:
-        leaf.value = draw_multiplied(state.scalars, mass, total, scalars.leaf_precision)
+        leaf.value = draw_poisson_leaf(state.scalars, weight, weighted_sum, scalars.leaf_precision)
     else:
-        variance = 1 / (scalars.leaf_precision + mass)
+        variance = 1 / (scalars.leaf_precision + weight)
         noise = state.normals[np.uint32(scalars.normals_used + k)] * math.sqrt(variance)
-        leaf.value = total * variance + noise
+        leaf.value = weighted_sum * variance + noise
     return old - leaf.value
 
 
 @inner
 def _draw_leaves(state: State, tree: int) -> None:
-    # The first leaf's change goes to all rows as one number, which spares a pass over its own.
+    # The first leaf's change is applied to all rows as a shift, and the other leaves' changes are
+    # relative to it. That saves a pass over the first leaf's rows.
     common = _draw_leaf(state, tree, 0)
     defer_to_all(state, common)
     for k in range(1, state.trees[tree].leaves):

@@ -1,4 +1,4 @@
-"""The passes over the rows, which keep them in step with the trees and sum sets of them."""
+"""Passes over the rows, which apply the trees' changes to the residuals and sum sets of rows."""
 
 import math
 
@@ -6,26 +6,26 @@ import numpy as np
 
 from bayesdm.numeric.jit import i64, inner, subroutine
 from bayesdm.numeric.simd import count_bits
-from bayesdm.samplers.backfit.row_loops import apply_and_sum, sum_masses
+from bayesdm.samplers.backfit.row_loops import apply_and_sum, sum_weights
 from bayesdm.samplers.backfit.state import MULTIPLIED, WEIGHTED, State
 
 
 @inner
-def defer(state: State, slot: int, count: int, fall: float) -> None:
-    """Note that the forest has fallen by this much at the `count` rows in a slot."""
+def defer(state: State, slot: int, count: int, decrease: float) -> None:
+    """Queue an update for the next pass: the forest has decreased at the rows in a slot."""
     scalars = state.scalars[0]
     entry = state.deferred[np.uint32(scalars.deferred)]
     entry.word = slot * scalars.words
-    entry.amount = math.exp(-fall) if scalars.kernel == MULTIPLIED else fall
+    entry.amount = math.exp(-decrease) if scalars.kernel == MULTIPLIED else decrease
     scalars.deferred += 1
     scalars.total += count * np.float64(entry.amount)
 
 
 @inner
-def defer_to_all(state: State, fall: float) -> None:
+def defer_to_all(state: State, decrease: float) -> None:
     scalars = state.scalars[0]
-    scalars.shift += fall
-    scalars.total += scalars.rows * fall
+    scalars.shift += decrease
+    scalars.total += scalars.rows * decrease
 
 
 @inner
@@ -37,7 +37,7 @@ def watch(state: State, position: int, slot: int) -> None:
 
 @subroutine
 def apply_and_sum_weighted(state: State, watched: int) -> None:
-    """With nothing watched, it serves the plain kernel too."""
+    """Apply the queued updates and sum the watched sets. With none, it also serves PLAIN."""
     if state.scalars[0].kernel == MULTIPLIED:
         apply_and_sum(state, watched, i64(MULTIPLIED))
     else:
@@ -45,19 +45,19 @@ def apply_and_sum_weighted(state: State, watched: int) -> None:
 
 
 @inner
-def mass_in(state: State, slot: int) -> float:
+def weight_in(state: State, slot: int) -> float:
     scalars, rows = state.scalars[0], state.pool[slot]
-    if scalars.common_mass:
+    if scalars.common_weight:
         count = 0
         for word in range(len(rows)):
-            count += count_bits(rows[word] & state.rows_with_mass[word])
-        return count * scalars.common_mass
-    return sum_masses(state, slot)
+            count += count_bits(rows[word] & state.rows_with_weight[word])
+        return count * scalars.common_weight
+    return sum_weights(state, slot)
 
 
 @subroutine
 def bring_up_to_date(state: State) -> None:
-    """Apply all that is deferred."""
+    """Apply every queued update, including the shift that is common to all rows."""
     apply_and_sum_weighted(state, i64(0))
     scalars, running = state.scalars[0], state.running
     is_multiplied = scalars.kernel == MULTIPLIED
@@ -84,8 +84,8 @@ def recompute_rows(state: State) -> None:
 
 
 @subroutine
-def recompute_masses(state: State) -> None:
+def recompute_weights(state: State) -> None:
     for tree in range(len(state.trees)):
         for k in range(state.trees[tree].leaves):
             leaf = state.nodes[state.nodes[k, tree].nth_leaf, tree]
-            leaf.mass = mass_in(state, i64(leaf.slot))
+            leaf.weight = weight_in(state, i64(leaf.slot))

@@ -1,6 +1,8 @@
-"""Changes to the shape of a tree: those that are proposed, and whole shapes from the prior.
+"""Proposals that change the structure of a tree, and draws of whole structures from the prior.
 
-A tree with an empty leaf has no prior mass, so a move that would make one is not proposed.
+Grow, prune and change are from Chipman, George and McCulloch (1998). Perturb moves a rule to a
+nearby cut, after Pratola (2016). A twig is a split whose children are both leaves. A tree with an
+empty leaf has zero prior probability, so a move that would make one is not proposed.
 """
 
 from typing import NamedTuple
@@ -16,23 +18,23 @@ from bayesdm.samplers.backfit.edits import (
     remove_children,
     set_rule,
 )
-from bayesdm.samplers.backfit.rules import Rule, draw_rule, mark_right, nudge_rule
+from bayesdm.samplers.backfit.rules import Rule, draw_rule, mark_right, perturb_rule
 from bayesdm.samplers.backfit.state import MAX_LEAVES, State
 
-STAY, GROW, PRUNE, CHANGE, NUDGE = range(5)
+STAY, GROW, PRUNE, CHANGE, PERTURB = range(5)
 GROW_CHANCE = PRUNE_CHANCE = 0.25
-CHANGE_CHANCE = 0.15  # The rest are nudges, which do the most for mixing.
+CHANGE_CHANCE = 0.15  # The rest are perturbations, which do the most for mixing.
 
 
 class Move(NamedTuple):
     kind: int
     node: int
     rule: Rule
-    # The leaves whose rows the move deals out anew: the node itself, or its two children.
+    # The leaves whose rows the move reassigns: the node itself, or its two children.
     first_source: int
     sources: int
     taken: tuple[int, int]  # the rows of each that the new rule sends right
-    odds: float  # the ratio of priors times that of proposals
+    odds: float  # the prior ratio times the proposal ratio
 
 
 @inner
@@ -48,14 +50,14 @@ def propose(state: State, tree: int) -> Move:
     else:
         node = i64(nodes[below(state.scalars, size.twigs), tree].nth_twig)
         source, sources = i64(nodes[node, tree].left), 2
-        kind = CHANGE if choice < GROW_CHANCE + PRUNE_CHANCE + CHANGE_CHANCE else NUDGE
+        kind = CHANGE if choice < GROW_CHANCE + PRUNE_CHANCE + CHANGE_CHANCE else PERTURB
     first, second = nodes[source, tree], nodes[source + sources - 1, tree]
     if GROW_CHANCE <= choice < GROW_CHANCE + PRUNE_CHANCE:
         odds = _growth_odds(state, tree, node, size.leaves - 1, size.twigs)
-        odds *= _stay_leaves(state, first.depth, first.open, second.open)
+        odds *= _chance_of_no_split(state, first.depth, first.open, second.open)
         return Move(PRUNE, node, stay.rule, source, sources, (0, 0), 1 / odds)
 
-    rule = nudge_rule(state, tree, node) if kind == NUDGE else draw_rule(state, tree, node)
+    rule = perturb_rule(state, tree, node) if kind == PERTURB else draw_rule(state, tree, node)
     if min(rule.room_left, rule.room_right) < 0:
         return stay
     from_first, from_second = mark_right(state, rule, first.slot, second.slot)
@@ -64,17 +66,17 @@ def propose(state: State, tree: int) -> Move:
     if not 0 < from_first + from_second < here.count:
         return stay
     open_left, open_right = here.open - (rule.room_left == 0), here.open - (rule.room_right == 0)
-    odds = _stay_leaves(state, here.depth + 1, open_left, open_right)
+    odds = _chance_of_no_split(state, here.depth + 1, open_left, open_right)
     if kind == GROW:
         ends_a_twig = node != 0 and nodes[node + (1 if node & 1 else -1), tree].left == 0
         odds *= _growth_odds(state, tree, node, size.leaves, size.twigs + 1 - ends_a_twig)
     else:
-        odds /= _stay_leaves(state, first.depth, first.open, second.open)
+        odds /= _chance_of_no_split(state, first.depth, first.open, second.open)
     return Move(kind, node, rule, source, sources, (from_first, from_second), odds)
 
 
 @inner
-def _stay_leaves(state: State, depth: int, open_left: int, open_right: int) -> float:
+def _chance_of_no_split(state: State, depth: int, open_left: int, open_right: int) -> float:
     """The prior chance that neither of two siblings splits."""
     chance = state.split_chance[depth]
     return (1 - chance * (open_left > 0)) * (1 - chance * (open_right > 0))
@@ -90,7 +92,7 @@ def _growth_odds(state: State, tree: int, node: int, leaves_before: int, twigs_a
 
 @kernel(_nrt=False)
 def grow_from_prior(arrays: State, tree: int) -> int:
-    """Draw the shapes of this tree and the later ones; return the first that slots ran out for."""
+    """Draw the structures from this tree on. Return the first for which the pool had no room."""
     state = by_reference(arrays)
     while tree < len(state.trees) and state.scalars[0].free > MAX_LEAVES:
         _grow_tree_from_prior(state, tree)

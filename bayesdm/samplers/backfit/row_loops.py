@@ -1,8 +1,8 @@
 """The loops over rows: one way for processors with mask registers, and one for the rest.
 
-`apply_and_sum(state, watched, kernel)` applies what is deferred, but for the shift, and sums the
+`apply_and_sum(state, watched, kernel)` applies the queued updates except the shift, and sums the
 first `watched` sets. `kernel` is a constant at each call, so each gets a loop of its own.
-`sum_masses(state, slot)` sums the masses of a set.
+`sum_weights(state, slot)` sums the weights of a set.
 """
 
 import numpy as np
@@ -27,8 +27,8 @@ from bayesdm.samplers.backfit.state import MULTIPLIED, PLAIN, State
 
 # Sums move from float32 to float64 this often, so that their error does not grow with the rows.
 _WORDS_PER_SUM = 256
-# So few that they stay in the first cache from one set to the next.
-_TILES_PER_BLOCK = 8
+# Few enough tiles to stay in the L1 cache from one set to the next.
+_TILES_PER_PASS = 8
 
 
 @inner
@@ -56,13 +56,13 @@ def _apply_and_sum_by_strip(state: State, watched: int, kernel: int) -> None:
 
 
 @inner
-def _sum_masses_by_strip(state: State, slot: int) -> float:
-    rows, mass = state.pool[slot], 0.0
+def _sum_weights_by_strip(state: State, slot: int) -> float:
+    rows, weight = state.pool[slot], 0.0
     for first in range(0, len(rows), _WORDS_PER_SUM):
         for word in range(first, min(first + _WORDS_PER_SUM, len(rows)), STRIP_WORDS):
-            sum_where(load_strip(state.mass, word * WORD), rows, word, state.lane_sums, 0)
-        mass += take_sum(state.lane_sums, 0)
-    return mass
+            sum_where(load_strip(state.weight, word * WORD), rows, word, state.lane_sums, 0)
+        weight += take_sum(state.lane_sums, 0)
+    return weight
 
 
 @inner
@@ -83,10 +83,10 @@ def _sum_by_pairs(
 def _apply_and_sum_by_set(state: State, watched: int, kernel: int) -> None:
     scalars = state.scalars[0]
     deferred, tiles = scalars.deferred, scalars.words // TILE_WORDS
-    # A change of nothing is the partner of an odd one.
+    # Updates are applied in pairs, so an odd count is padded with one that changes nothing.
     state.deferred[deferred].word, state.deferred[deferred].amount = 0, kernel == MULTIPLIED
-    for start in range(0, tiles, _TILES_PER_BLOCK):
-        stop = min(start + _TILES_PER_BLOCK, tiles)
+    for start in range(0, tiles, _TILES_PER_PASS):
+        stop = min(start + _TILES_PER_PASS, tiles)
         for k in range(0, deferred, 2):
             first, second = state.deferred[k], state.deferred[k + 1]
             words, amounts = (first.word, second.word), (first.amount, second.amount)
@@ -102,13 +102,13 @@ def _apply_and_sum_by_set(state: State, watched: int, kernel: int) -> None:
 
 
 @inner
-def _sum_masses_by_set(state: State, slot: int) -> float:
-    words, mass = state.scalars[0].words, 0.0
-    for start in range(0, words // TILE_WORDS, _TILES_PER_BLOCK):
-        stop = min(start + _TILES_PER_BLOCK, words // TILE_WORDS)
-        mass += sums_in((state.mass,), state.pool, (slot * words,), start, stop)[0]
-    return mass
+def _sum_weights_by_set(state: State, slot: int) -> float:
+    words, weight = state.scalars[0].words, 0.0
+    for start in range(0, words // TILE_WORDS, _TILES_PER_PASS):
+        stop = min(start + _TILES_PER_PASS, words // TILE_WORDS)
+        weight += sums_in((state.weight,), state.pool, (slot * words,), start, stop)[0]
+    return weight
 
 
 apply_and_sum = _apply_and_sum_by_strip if HAS_MASKS else _apply_and_sum_by_set
-sum_masses = _sum_masses_by_strip if HAS_MASKS else _sum_masses_by_set
+sum_weights = _sum_weights_by_strip if HAS_MASKS else _sum_weights_by_set

@@ -17,7 +17,7 @@ from bayesdm.samplers.backfit.row_sets import RADIX
 from bayesdm.samplers.backfit.state import LEVEL_WORDS, State
 
 OPEN, PROPOSED = 0, 1  # rows of State.levels
-_GAP_NUDGE_CHANCE = 0.25
+_MISSING_FLIP_CHANCE = 0.25
 
 
 class Rule(NamedTuple):
@@ -93,7 +93,7 @@ def _draw_feature(state: State, tree: int, node: int) -> int:
     if state.nodes[node, tree].open < scalars.usable:
         return _draw_open_feature(state, tree, node)
     point = uniform(state.scalars) * state.cumulative_shares[-1]
-    # Halving without branches, which would be mispredicted.
+    # A binary search without branches, which the processor would mispredict.
     first, span = 0, len(state.predictors)
     while span > 1:
         half = span // 2
@@ -110,7 +110,7 @@ def _level_rule(state: State, feature: int, missing_side: int, open_count: int) 
 
 @inner
 def draw_rule(state: State, tree: int, node: int) -> Rule:
-    """A rule from the prior, for a node that has one to offer."""
+    """Draw a rule from the prior, for a node that can still be split."""
     feature = _draw_feature(state, tree, node)
     missing_side = below(state.scalars, 2) if state.predictors[feature].has_gaps else LEFT
     if not state.predictors[feature].levels:
@@ -127,12 +127,12 @@ def draw_rule(state: State, tree: int, node: int) -> Rule:
 
 
 @inner
-def nudge_rule(state: State, tree: int, node: int) -> Rule:
-    """A symmetric step from a split's own rule: to a nearby cut, or a level or the gaps across."""
+def perturb_rule(state: State, tree: int, node: int) -> Rule:
+    """A symmetric proposal: move the cut a little, or send one level or missing values across."""
     split = state.nodes[node, tree]
     feature = i64(split.feature)
     predictor = state.predictors[feature]
-    moves_gaps = predictor.has_gaps and uniform(state.scalars) < _GAP_NUDGE_CHANCE
+    moves_gaps = predictor.has_gaps and uniform(state.scalars) < _MISSING_FLIP_CHANCE
     missing_side = i64(split.missing_side) ^ moves_gaps
     if not predictor.levels:
         low, high = _open_cuts(state, tree, node, feature)

@@ -47,12 +47,12 @@ def _record(**fields: type) -> np.dtype:
 
 # A tree with s splits fills nodes 0 to 2s. Siblings are neighbours, and the left one is odd.
 NODE = _record(
-    mass=np.float64,  # of a leaf's rows
+    weight=np.float64,  # of a leaf's rows
     value=np.float32,  # of a leaf
     count=np.uint32,  # rows in the node
     slot=np.uint32,  # where in the pool a leaf's rows are
     feature=np.uint32,
-    open=np.uint32,  # predictors that still have a rule to offer here
+    open=np.uint32,  # the number of predictors that can still be split here
     parent=np.uint16,
     left=np.uint16,  # 0 for a leaf
     # Entries of two lists that share the array: the tree's leaves, and its twigs (splits into two
@@ -89,10 +89,10 @@ SCALARS = _record(
     deferred=np.int64,
     normals_used=np.int64,
     shift=np.float64,  # deferred to every row
-    total=np.float64,  # of the residuals, with all that is deferred; in the plain kernel
+    total=np.float64,  # of the residuals after deferred updates; for PLAIN only
     precision=np.float64,  # of the noise; 1 if there is none
-    common_mass=np.float64,  # if every row has this mass or none; otherwise 0
-    total_mass=np.float64,
+    common_weight=np.float64,  # if every row has this weight or none; otherwise 0
+    total_weight=np.float64,
     alpha=np.float64,  # of a truncated negative binomial
     noise_df=np.float64,  # 0 if the noise is not ours to draw
     noise_scale=np.float64,
@@ -101,7 +101,7 @@ SCALARS = _record(
     intercept=np.float64,
     intercept_precision=np.float64,  # of its prior; 0 if there is no intercept
     concentration=np.float64,  # of the Dirichlet prior, for each predictor; 0 for equal shares
-    has_new_masses=np.bool_,
+    has_new_weights=np.bool_,
     has_new_leaves=np.bool_,
 )
 
@@ -112,9 +112,9 @@ class State(NamedTuple):
     Each leaf owns a set of rows, as bits. A tree's changes to the rows wait in `deferred` and
     `shift`, and are applied in the same pass that gathers the next tree's sums.
 
-    A leaf's likelihood depends on two sums over its rows. Its mass does not depend on the trees:
-    it is the weights if leaves add, and the counts if they multiply. Its total is the weighted
-    residuals that the other trees leave, or the counts that the other trees expect.
+    A leaf has two sufficient statistics. Under a Gaussian likelihood, `weight` is the sum of its
+    rows' weights, and `weighted_sum` is that of their partial residuals. Under a Poisson one, they
+    are the observed count, and the count expected from the other trees.
     """
 
     scalars: np.ndarray  # (1,) SCALARS
@@ -130,17 +130,17 @@ class State(NamedTuple):
     free_slots: np.ndarray  # (slot,) uint32
     # These seven are float32, for each padded row.
     running: np.ndarray  # the target less the forest; or if leaves multiply, exp(forest)
-    multiplier: np.ndarray  # of `running` in a total: the weight, or the exposure
-    mass: np.ndarray
+    multiplier: np.ndarray  # of `running` in a weighted sum: the weight, or the exposure
+    weight: np.ndarray
     target: np.ndarray  # the response or latent, less centre and offset
     baseline: np.ndarray  # what a latent needs of the centre and the offset
     outcome: np.ndarray  # what a latent needs of the response
     deviation: np.ndarray  # room for the forest less its mean
-    rows_with_mass: np.ndarray  # (word,) uint64
+    rows_with_weight: np.ndarray  # (word,) uint64
     deferred: np.ndarray  # (MAX_LEAVES + 2,) DEFERRED
     watched: np.ndarray  # (MAX_LEAVES + PART_SLOTS,) WATCHED: the sets being summed
     lane_sums: np.ndarray  # (watched * LANES,) float32
-    node_sums: np.ndarray  # (node,) float64: the total of each leaf of the tree in hand
+    node_sums: np.ndarray  # (node,) float64: the weighted sum of each leaf of the current tree
     levels: np.ndarray  # (2, LEVEL_WORDS) uint64: those open at a node; those proposed to go right
     normals: np.ndarray  # float32: enough for one sweep
 
@@ -164,7 +164,7 @@ def initial_state(coded: Coded, prior: ForestPrior) -> State:
     predictors["has_gaps"], predictors["first_word"] = coded.has_gaps, np.cumsum(sizes) - sizes
 
     shares = usable / max(int(usable.sum()), 1)
-    row_arrays = ("running", "multiplier", "mass", "target", "baseline", "outcome", "deviation")
+    row_arrays = ("running", "multiplier", "weight", "target", "baseline", "outcome", "deviation")
     return State(
         scalars=scalars,
         nodes=nodes,
@@ -178,7 +178,7 @@ def initial_state(coded: Coded, prior: ForestPrior) -> State:
         pool=np.tile(as_bits(np.ones(rows, bool)), (PART_SLOTS + trees + 1, 1)),
         free_slots=np.zeros(0, np.uint32),
         **{name: aligned_zeros(padded(rows), np.float32) for name in row_arrays},
-        rows_with_mass=np.zeros(words, np.uint64),
+        rows_with_weight=np.zeros(words, np.uint64),
         deferred=np.zeros(MAX_LEAVES + 2, DEFERRED),
         watched=np.zeros(MAX_LEAVES + PART_SLOTS, WATCHED),
         lane_sums=aligned_zeros((MAX_LEAVES + PART_SLOTS) * LANES, np.float32),

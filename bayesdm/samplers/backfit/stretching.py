@@ -1,7 +1,7 @@
-"""A move that stretches the forest about its mean, together with the leaves' sd.
+"""A Metropolis update that rescales the forest about its mean, together with the leaves' sd.
 
-The leaves far outnumber what the data can tell, and they hold their sd nearly still. Drawing it
-both given the leaves and given the leaves divided by it mixes much faster (Yu and Meng 2011).
+There are many weakly identified leaves, so a Gibbs update of their sd hardly moves. Interweaving
+that centred update with this non-centred one mixes much faster (Yu and Meng 2011).
 """
 
 import math
@@ -14,7 +14,7 @@ from bayesdm.numeric.special import expm1, f32, log
 from bayesdm.samplers.backfit.learned_prior import (
     LEAF_SD_SHAPE,
     SWEEPS_PER_SD_UPDATE,
-    leaf_sd_gain,
+    leaf_sd_log_ratio,
     move_leaves,
 )
 from bayesdm.samplers.backfit.state import MULTIPLIED, State
@@ -30,7 +30,7 @@ def stretch_forest(state: State) -> None:
         return
     mean, squares = _center_values(state)
     sd = 1 / math.sqrt(scalars.leaf_precision)
-    # The move leaves squares / sd^2 as it is, so the way back is as likely.
+    # The update does not change squares / sd^2, so the proposal is symmetric.
     step = _STEP / math.sqrt(
         scalars.precision * squares / sd**2 + LEAF_SD_SHAPE / scalars.leaf_sd_mean**2
     )
@@ -38,13 +38,13 @@ def stretch_forest(state: State) -> None:
     if growth <= -1:
         return
     if scalars.kernel == MULTIPLIED:
-        gain = scalars.precision * _multiplied_gain(state, f32(growth))
+        log_ratio = scalars.precision * _poisson_log_ratio(state, f32(growth))
     else:
-        gain = scalars.precision * growth * (_weighted_product(state) - growth * squares / 2)
+        log_ratio = scalars.precision * growth * (_weighted_product(state) - growth * squares / 2)
     intercept = scalars.intercept + growth * (scalars.intercept - mean)
-    gain += scalars.intercept_precision * (scalars.intercept**2 - intercept**2) / 2
-    gain += leaf_sd_gain(state, sd, sd * (1 + growth)) - math.log1p(growth)
-    if math.log(uniform(state.scalars)) < gain:
+    log_ratio += scalars.intercept_precision * (scalars.intercept**2 - intercept**2) / 2
+    log_ratio += leaf_sd_log_ratio(state, sd, sd * (1 + growth)) - math.log1p(growth)
+    if math.log(uniform(state.scalars)) < log_ratio:
         move_leaves(state.nodes, state.trees, 1 + growth, 0.0)
         scalars.intercept = intercept
         scalars.leaf_precision /= (1 + growth) ** 2
@@ -54,7 +54,7 @@ def stretch_forest(state: State) -> None:
 @reduction
 def _center_values(state: State) -> tuple[float, float]:
     """Fill `deviation` with the forest less its mean; return that, and the sum of squares."""
-    running, target, mass, deviation = state.running, state.target, state.mass, state.deviation
+    running, target, weight, deviation = state.running, state.target, state.weight, state.deviation
     rows, total, squares = state.scalars[0].rows, 0.0, 0.0
     if state.scalars[0].kernel == MULTIPLIED:
         for i in range(rows):
@@ -63,30 +63,30 @@ def _center_values(state: State) -> tuple[float, float]:
         for i in range(rows):
             deviation[i] = target[i] - running[i]
     for i in range(rows):
-        total += mass[i] * deviation[i]
-    mean = f32(total / state.scalars[0].total_mass if state.scalars[0].total_mass else 0)
+        total += weight[i] * deviation[i]
+    mean = f32(total / state.scalars[0].total_weight if state.scalars[0].total_weight else 0)
     for i in range(rows):
         deviation[i] -= mean
-        squares += mass[i] * deviation[i] * deviation[i]
+        squares += weight[i] * deviation[i] * deviation[i]
     return np.float64(mean), squares
 
 
 @reduction
 def _weighted_product(state: State) -> float:
-    running, mass, deviation, total = state.running, state.mass, state.deviation, 0.0
+    running, weight, deviation, total = state.running, state.weight, state.deviation, 0.0
     for i in range(state.scalars[0].rows):
-        total += mass[i] * deviation[i] * running[i]
+        total += weight[i] * deviation[i] * running[i]
     return total
 
 
 @reduction
-def _multiplied_gain(state: State, growth: np.float32) -> float:
-    running, exposure, counts = state.running, state.multiplier, state.mass
-    deviation, gain = state.deviation, 0.0
+def _poisson_log_ratio(state: State, growth: np.float32) -> float:
+    running, exposure, counts = state.running, state.multiplier, state.weight
+    deviation, log_ratio = state.deviation, 0.0
     for i in range(state.scalars[0].rows):
         rise = growth * deviation[i]
-        gain += counts[i] * rise - exposure[i] * running[i] * expm1(rise)
-    return gain
+        log_ratio += counts[i] * rise - exposure[i] * running[i] * expm1(rise)
+    return log_ratio
 
 
 @inner

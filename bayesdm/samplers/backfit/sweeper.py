@@ -38,7 +38,7 @@ class Sweeper:
         self._state = with_more_slots(initial_state(coded, prior), 2 * prior.trees)
         self._scalars = scalars = self._state.scalars[0]
         self._sweeps_per_call = max(_WORK_PER_CALL // (prior.trees * (coded.rows + 2000)), 1)
-        # What 1 in the kernel is in the linear predictor. Negative where a form turns it over.
+        # The linear predictor is this multiple of the kernel's values. Some forms negate it.
         self._unit = 1.0
         scalars["counter"] = rng.integers(2**64, dtype=np.uint64)
         scalars["leaf_precision"] = prior.leaf_sd**-2
@@ -57,21 +57,21 @@ class Sweeper:
         return self._unit / math.sqrt(self._scalars["precision"])
 
     def set_noise(self, sigma: float, prior: NoisePrior | None) -> None:
-        """Of a Gaussian form's rows of weight 1. With a prior, each sweep draws it."""
+        """Set the sd of a Gaussian form's rows of weight 1. With a prior, each sweep draws it."""
         scalars = self._scalars
         scalars["precision"] = (self._unit / sigma) ** 2
         scalars["noise_df"] = prior.df if prior else 0
         scalars["noise_scale"] = prior.scale / self._unit if prior else 0
 
     def temper(self, progress: float) -> None:
-        """Weaken large counts, from about 1 in a row at a progress of 0 to their own at 1.
+        """Temper the likelihood in warm-up. Its power rises to 1 as `progress` goes from 0 to 1.
 
-        Trees that grow under sharp data lock into their first splits. A Gaussian needs no such
-        help, as its noise starts large.
+        With large counts, trees would otherwise never leave their first splits. A Gaussian
+        likelihood needs no tempering, because its sd starts large.
         """
         scalars = self._scalars
         if scalars["kernel"] == MULTIPLIED:
-            scalars["precision"] = max(scalars["total_mass"] / self._rows, 1) ** (progress - 1)
+            scalars["precision"] = max(scalars["total_weight"] / self._rows, 1) ** (progress - 1)
 
     def load(self, form: Form) -> None:
         if isinstance(form, PoissonForm):
@@ -90,8 +90,8 @@ class Sweeper:
     def update_trees(self, first: int, last: int) -> Callable[[], None]:
         """Update these trees and those between, and nothing else. Returns a way to undo that."""
         self._run(1, NO_TREE, NO_TREE, is_whole=False)
-        state, block = self._state, slice(min(first, last), max(first, last) + 1)
-        nodes = np.s_[: 2 * int(state.trees["leaves"][block].max()), block]
+        state, batch = self._state, slice(min(first, last), max(first, last) + 1)
+        nodes = np.s_[: 2 * int(state.trees["leaves"][batch].max()), batch]
         places: list[tuple[np.ndarray, Any]] = [
             (state.nodes, nodes),
             (state.right_levels, nodes),
@@ -171,8 +171,8 @@ class Sweeper:
         # float32 is safe once the forest is centred and about 1 in size.
         unit = 1.0 if is_probit else self.prior.leaf_sd * math.sqrt(self.prior.trees)
         self._change_kernel(PLAIN if (form.weights == 1).all() else WEIGHTED, unit)
-        self._set_masses(form.weights)
-        state.multiplier[:] = state.mass
+        self._set_weights(form.weights)
+        state.multiplier[:] = state.weight
         self._scalars["latent"] = PROBIT if is_probit else NO_LATENT
         self._scalars["precision"] = unit**2
         if is_probit:
@@ -185,23 +185,23 @@ class Sweeper:
     def _load_poisson(self, form: PoissonForm) -> None:
         state, scalars, rows = self._state, self._scalars, self._rows
         self._change_kernel(MULTIPLIED, float(form.direction))
-        self._set_masses(form.counts)
+        self._set_weights(form.counts)
         state.multiplier[:rows] = state.baseline[:rows] = form.baseline
         state.outcome[:rows] = form.outcome
         scalars["latent"], scalars["alpha"], scalars["precision"] = form.latent, form.alpha, 1.0
 
-    def _set_masses(self, masses: np.ndarray) -> None:
-        state, scalars, masses = self._state, self._scalars, masses.astype(np.float32)
-        if np.array_equal(masses, state.mass[: self._rows]):
+    def _set_weights(self, weights: np.ndarray) -> None:
+        state, scalars, weights = self._state, self._scalars, weights.astype(np.float32)
+        if np.array_equal(weights, state.weight[: self._rows]):
             return
-        state.mass[: self._rows] = masses
-        state.rows_with_mass[:] = as_bits(state.mass > 0)
-        largest = masses.max()
-        scalars["common_mass"] = largest if ((masses == largest) | (masses == 0)).all() else 0
-        scalars["total_mass"], scalars["has_new_masses"] = masses.sum(dtype=float), True
+        state.weight[: self._rows] = weights
+        state.rows_with_weight[:] = as_bits(state.weight > 0)
+        largest = weights.max()
+        scalars["common_weight"] = largest if ((weights == largest) | (weights == 0)).all() else 0
+        scalars["total_weight"], scalars["has_new_weights"] = weights.sum(dtype=float), True
 
     def _change_kernel(self, kernel: int, unit: float) -> None:
-        """Keep the forest as it is, in the terms of this kernel and unit."""
+        """Convert the state to another kernel and unit, without changing the forest."""
         state, scalars = self._state, self._scalars
         if unit != self._unit or (kernel == MULTIPLIED) != (scalars["kernel"] == MULTIPLIED):
             values, ratio = self.values() / unit, self._unit / unit
