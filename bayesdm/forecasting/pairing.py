@@ -6,6 +6,7 @@ from bayesdm.formula.design import Design
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.standard_form import in_order, layers_and_settings
+from bayesdm.posterior.new_data import with_times
 from bayesdm.support.labels import layer_levels, listing, require_names
 
 WHEN = "before or after"
@@ -13,8 +14,12 @@ WHEN = "before or after"
 
 def paired_layers(design: Design, before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
     """The layers that a model reads, along one more dimension."""
+    # If only one side has a time, the year's intercept is no part of the change.
+    are_dated = "time" in before.coords and "time" in after.coords
+    reader = design if are_dated else design.without({"group"})
+    before, after = with_times(reader, before), with_times(reader, after)
     before, after = layers_and_settings(before), layers_and_settings(after)
-    after = _on_cells_of(before, after)
+    after = on_cells_of(before, after)
     # A group may be a coordinate, as it is after layers.sel(year=2020).
     given = {*before.variables, *after.variables} - {"y", "x"}
     names = [*design.needed_columns, *(name for name in design.optional_columns if name in given)]
@@ -39,7 +44,7 @@ def paired_layers(design: Design, before: xr.Dataset, after: xr.Dataset) -> xr.D
     return xr.concat(sides, WHEN, data_vars="all").assign_coords(grid)
 
 
-def _on_cells_of(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
+def on_cells_of(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
     """Files of one grid may still differ in the order of its cells, or by rounding."""
     if all(before.indexes[axis].equals(after.indexes[axis]) for axis in "yx"):
         return after

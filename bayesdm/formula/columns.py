@@ -18,6 +18,7 @@ from bayesdm.support.labels import (
 )
 
 MAX_LEVELS = 256
+_RARE_GAPS = 0.02
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Predictor:
     units: str = ""
     # Whether a row that lacks it is still fitted and predicted.
     may_be_missing: bool = False
+    # Whether training lacked it in a stray row or so. A layer's gaps are then not like those, and
+    # lie outside the region, as land does for a fish.
+    has_rare_gaps: bool = False
 
     @property
     def attrs(self) -> dict[str, str]:
@@ -44,12 +48,13 @@ class Predictor:
 def learn_predictor(column: pd.Series, is_categorical: bool, attrs: dict[str, Any]) -> Predictor:
     """`attrs` may hold its long name and units."""
     name = str(column.name)
-    texts: dict[str, Any] = {key: str(attrs.get(key) or "") for key in ("long_name", "units")}
+    details: dict[str, Any] = {key: str(attrs.get(key) or "") for key in ("long_name", "units")}
+    details["has_rare_gaps"] = bool(0 < column.isna().mean() < _RARE_GAPS)
     if not (is_categorical or is_text(column)):
         values = encode_numbers(column)
         if np.isnan(values).all():
             raise ValueError(f"Column {name!r} has no values. Drop it from the formula.")
-        return Predictor(name, float(np.nanmin(values)), float(np.nanmax(values)), **texts)
+        return Predictor(name, float(np.nanmin(values)), float(np.nanmax(values)), **details)
     levels = levels_of(column)
     if not is_categorical and not isinstance(column.dtype, pd.CategoricalDtype):
         _refuse_spoilt_numbers(name, levels)
@@ -61,7 +66,7 @@ def learn_predictor(column: pd.Series, is_categorical: bool, attrs: dict[str, An
         )
     warn_of_like_labels(levels, name)
     ordered = bool(getattr(column.dtype, "ordered", False))
-    return Predictor(name, 0, len(levels) - 1, levels, ordered, **texts)
+    return Predictor(name, 0, len(levels) - 1, levels, ordered, **details)
 
 
 def _refuse_spoilt_numbers(name: str, levels: tuple[Label, ...]) -> None:

@@ -52,8 +52,9 @@ def encode_cells(
         is_unseen = np.isnan(row) & (codes >= 0)
         unseen[predictor.name] += int(is_unseen.sum())
         has_unseen |= is_unseen
+    is_outside = np.isnan(x[[i for i, p in enumerate(design.predictors) if p.has_rare_gaps]])
     # Blank the whole cell, or a model that tolerates gaps would guess at it.
-    x[:, has_unseen] = np.nan
+    x[:, has_unseen | is_outside.any(axis=0)] = np.nan
     return with_inputs(design, x, source, extra), +unseen
 
 

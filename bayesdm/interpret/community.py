@@ -23,10 +23,9 @@ from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import Label, listing
 from bayesdm.support.parallel import run_threads
-from bayesdm.support.warning import warn
 from bayesdm.validate.thresholds import Threshold, choose_threshold, describe_threshold
 
-type Fits = xr.DataTree | Mapping[Any, xr.DataTree]
+type Fits = xr.DataTree | Mapping[Any, xr.DataTree | bool]
 
 _MOST_DRAWS = 1000
 
@@ -78,6 +77,8 @@ class Community:
     design: Design
     species: tuple[_Species, ...]
     draws: int
+    # For each species that has no fit because it never varied: whether it was found everywhere.
+    constants: tuple[bool, ...]
 
     @classmethod
     def of(
@@ -87,28 +88,34 @@ class Community:
         if draws is None:
             draws = min(affordable_draws(len(trees)), _MOST_DRAWS)
         check_count("draws", draws, least=2)
-        # With one seed for all, a new group would move every species the same way.
+        # Fits in the first two saved formats have no random stream of their own.
         seeds = np.random.SeedSequence(options.random_seed).generate_state(len(trees))
 
-        def read(task: tuple[Label, int]) -> _Species:
+        def read(task: tuple[Label, int]) -> _Species | bool:
             name, seed = task
+            if isinstance(tree := trees[name], bool):
+                return tree
             try:
-                fit = Fit(trees[name], options.replace(random_seed=seed, cores=1))
+                fit = Fit(tree, options.replace(random_seed=seed, cores=1))
                 return _species(fit, threshold, draws)
             except ValueError as error:
                 raise ValueError(f"For the species {name!r}: {error}") from error
 
         tasks = list(zip(trees, seeds.tolist(), strict=True))
-        species = run_threads(read, tasks, options.cores, options.progressbar, "Reading fits")
+        found = run_threads(read, tasks, options.cores, options.progressbar, "Reading fits")
+        fitted = {n: one for n, one in zip(trees, found, strict=True) if isinstance(one, _Species)}
+        species, constants = list(fitted.values()), (one for one in found if isinstance(one, bool))
+        if not species:
+            raise ValueError("Richness needs a fit of at least one species. Add one.")
         if len({one.draws == 1 for one in species}) > 1:
             raise ValueError(
                 "Some of these fits have a posterior and others a single estimate, so their sum "
                 "has no interval. Fit every species with one kind of model."
             )
         designs = tuple(one.predictor.design for one in species)
-        terms = (_EverySpecies(tuple(map(str, trees)), designs),)
+        terms = (_EverySpecies(tuple(map(str, fitted)), designs),)
         design = replace(designs[0], predictors=_common_predictors(designs), terms=terms)
-        return cls(design, tuple(species), min(one.draws for one in species))
+        return cls(design, tuple(species), min(one.draws for one in species), tuple(constants))
 
     @property
     def values_per_row(self) -> int:
@@ -118,8 +125,10 @@ class Community:
     @property
     def attrs(self) -> dict[str, Any]:
         rules = " or ".join(dict.fromkeys(one.rule for one in self.species))
-        count = len(self.species)
+        count = len(self.species) + len(self.constants)
         rule = f"The sum over {count:,} species, draw by draw, of {rules}."
+        if everywhere := sum(self.constants):
+            rule += f" {everywhere:,} found at every site count as present everywhere."
         return {"species": count, "draws": self.draws, "rule": rule}
 
     def presences(self, rows: Rows) -> Iterator[np.ndarray]:
@@ -127,15 +136,23 @@ class Community:
         for position, one in enumerate(self.species):
             own = Part(position, self.design.predictors, one.predictor).own_rows(rows)
             yield one.presence(own)[:, : self.draws]
+        for is_found in self.constants:
+            yield np.full((len(rows), self.draws), is_found)
 
 
-def _by_name(fits: Fits) -> Mapping[Any, xr.DataTree]:
+def _by_name(fits: Fits) -> Mapping[Any, xr.DataTree | bool]:
     if isinstance(fits, xr.DataTree) and has_levels(fits):
-        if failed := [name for name, _ in json.loads(fits.attrs.get("failed", "[]"))]:
-            warn(f"The richness lacks {listing(failed)}, whose fit failed.")
-        return level_fits(fits)
+        constants = dict(json.loads(fits.attrs.get("constant", "[]")))
+        failed = [name for name, _ in json.loads(fits.attrs.get("failed", "[]"))]
+        if unknown := [name for name in failed if name not in constants]:
+            raise ValueError(
+                f"The fit of {listing(unknown)} failed, so the richness would be too low. "
+                "attrs['failed'] gives the cause. To count only the species that were fitted, "
+                "pass bayesdm.level_fits(fits)."
+            )
+        return level_fits(fits) | constants
     if isinstance(fits, Mapping) and not isinstance(fits, xr.DataTree) and fits:
-        return cast(Mapping[Any, xr.DataTree], fits)
+        return cast(Mapping[Any, xr.DataTree | bool], fits)
     raise ValueError(
         "Richness needs a fit for each species. Give the result of fit(table, by='species') or "
         "fit(table, species=[...]), or a dict of fits by name."

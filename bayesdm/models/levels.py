@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from bayesdm.models.sampling import Sampling
 from bayesdm.models.subtables import Subtables
 from bayesdm.posterior.contents import assemble_levels, forest_group
 from bayesdm.posterior.fit import Fit
-from bayesdm.support.labels import Label, listing
+from bayesdm.support.labels import ABSENT, PRESENT, Label, distinct_words, listing, means_background
 from bayesdm.support.parallel import core_count, run_tasks
 from bayesdm.support.warning import held_warnings, warn
 
@@ -98,7 +98,30 @@ def fit_levels(fit_one: FitOne, tables: Subtables, sampling: Sampling) -> xr.Dat
         warn(message)
     tree = assemble_levels(tables.by, fits)
     tree.attrs |= {"failed": json.dumps(failed), "warnings": json.dumps(warned)}
+    if errors:
+        tree.attrs["constant"] = json.dumps(_constant_levels(tables, errors))
     return tree
+
+
+def constant_presence(responses: pd.Series, sites: int) -> bool | None:
+    """True for a species found at all the `sites`, False if it was never found, and else None."""
+    known = responses.dropna()
+    if known.nunique() != 1:
+        return None
+    [word] = distinct_words(known)
+    if word in ABSENT or means_background(word):
+        return False
+    is_found = word in PRESENT or (known.dtype.kind in "iuf" and known.iloc[0] > 0)
+    # With fewer rows than the other species, it may be its absences that were left out.
+    return True if is_found and len(responses) >= sites else None
+
+
+def _constant_levels(tables: Subtables, failed: Collection[Label]) -> list[tuple[Label, bool]]:
+    """The levels that failed for being found everywhere or nowhere, and which of those."""
+    responses = {level: tables[i][tables.response] for i, level in enumerate(tables.levels)}
+    sites = max(map(len, responses.values()))
+    found = ((level, constant_presence(responses[level], sites)) for level in failed)
+    return [(level, is_found) for level, is_found in found if is_found is not None]
 
 
 def _common_error(by: str, errors: Mapping[Label, Exception]) -> Exception:

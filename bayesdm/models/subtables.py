@@ -19,6 +19,9 @@ class Subtables(Protocol):
         """The name of the dimension that results gain."""
 
     @property
+    def response(self) -> str: ...
+
+    @property
     def levels(self) -> tuple[Label, ...]: ...
 
     @property

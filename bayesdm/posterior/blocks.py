@@ -15,8 +15,9 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_cells, encode_table
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource
-from bayesdm.posterior.new_data import NewData, as_new_data, with_group
+from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_times
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.region import mapped_cells
 from bayesdm.posterior.tally import Tally
 from bayesdm.support.labels import Label, layer_levels, require_names
 from bayesdm.support.memory import require_free_memory
@@ -133,6 +134,7 @@ def map_rows(
     new, cores, progressbar = as_new_data(new), options.cores, options.progressbar
     if options.include_group:
         new = with_group(design, new, options.group)
+    new = with_times(design, new)
     is_table = isinstance(new, pd.DataFrame)
     names = [*design.needed_columns, *extra]
     if isinstance(new, pd.DataFrame):
@@ -167,6 +169,9 @@ def map_rows(
         for name, output in outputs.items()
     }
     result = xr.Dataset(variables, attrs=tally.attrs).assign_coords(coords)
+    if isinstance(new, xr.Dataset) and {"y", "x"} <= set(unit_dims):
+        inside = mapped_cells(design, new)
+        result = result if inside is None else result.where(inside.variable)
     if "spatial_ref" in coords:
         for variable in result.data_vars.values():
             variable.encoding["grid_mapping"] = "spatial_ref"
@@ -182,6 +187,22 @@ def rows_per_block(values_per_row: int) -> int:
 def row_blocks(rows: int, values_per_row: int) -> list[slice]:
     size = rows_per_block(values_per_row)
     return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def sums_by_line(
+    values: Callable[[np.ndarray], np.ndarray],
+    area: np.ndarray,
+    is_wanted: np.ndarray,
+    shape: tuple[int, ...],
+) -> np.ndarray:
+    """(line, *shape): values times areas, summed over the cells that `is_wanted` (line, column).
+
+    `values` maps a block of flat positions to an array (cell, *shape).
+    """
+    sums = np.zeros((len(is_wanted), *shape))
+    for line, cells in blocks_by_line(is_wanted, math.prod(shape)):
+        sums[line] += np.tensordot(area[cells], values(cells), 1)
+    return sums
 
 
 def blocks_by_line(is_wanted: np.ndarray, values_per_cell: int) -> Iterator[tuple[int, np.ndarray]]:

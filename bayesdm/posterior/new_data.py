@@ -1,5 +1,6 @@
-"""The table or layers that an analysis is given, with the user's groups as columns."""
+"""The table or layers that an analysis is given, with its times and groups as columns."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.design import Design
+from bayesdm.geo.dimensions import years_of
 from bayesdm.support.labels import listing, require_names
 
 type NewData = pd.DataFrame | xr.Dataset
+
+# Names such as years_since_fire or year_planted are not the year of the observation.
+_YEAR_NAME = re.compile(r"((survey|sampl(e|ing)|obs|observation)[_. ]?|f)?(years?|yr)", re.I)
 
 
 def as_new_data(new: Any) -> NewData:
@@ -27,6 +32,24 @@ def as_new_data(new: Any) -> NewData:
         f"New data must be a pandas DataFrame or layers from bayesdm.open_layers, not "
         f"{type(new).__name__}, so that predictors can be matched by name."
     )
+
+
+def with_times[D: NewData](design: Design, new: D) -> D:
+    """Layers over time, with each time's year or month if the model reads it and they lack it."""
+    if not isinstance(new, xr.Dataset) or "time" not in new.coords:
+        return new
+    time = new["time"]
+    if time.dtype.kind not in "MOiuf" or any(isinstance(t, str) for t in time.to_numpy().flat):
+        return new
+    times = {}
+    for name in (*design.needed_columns, *design.optional_columns):
+        if name in new.variables:
+            continue
+        if _YEAR_NAME.fullmatch(name):
+            times[name] = years_of(time).variable.to_base_variable() // 1
+        elif name.lower() == "month" and time.dtype.kind in "MO":
+            times[name] = time.dt.month.variable.to_base_variable()
+    return new.assign(times)
 
 
 def with_group[D: NewData](design: Design, new: D, group: Any) -> D:

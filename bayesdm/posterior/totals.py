@@ -1,7 +1,6 @@
 """A density summed over an area, draw by draw."""
 
-import operator
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +10,24 @@ import xarray as xr
 from bayesdm.formula.columns import encode_labels, encode_numbers, levels_of, require_columns
 from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.rows import Rows
-from bayesdm.posterior.blocks import Output, blocks_by_line, map_rows
+from bayesdm.geo.dimensions import extra_dims
+from bayesdm.posterior.blocks import Output, map_rows, sums_by_line
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
-from bayesdm.posterior.new_data import NewData, as_new_data, with_group
+from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_times
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.region import AREA_REMEDY, NEGLIGIBLE_SHARE, cell_areas, maps_among
 from bayesdm.posterior.summary import check_probability, summarise
-from bayesdm.support.labels import label_coordinate
+from bayesdm.support.labels import label_coordinate, listing
 from bayesdm.support.parallel import run_threads
 from bayesdm.support.warning import warn
 
 _AREA = "area of the cell"
 # A mean above this quantile no longer describes a typical draw.
 _SKEWED_MEAN = 0.8
+# A layer may have this many times the share of gaps that training had, by chance.
+_GAP_RATIO = 2
 
 
 @for_each_level
@@ -54,7 +57,8 @@ def total(
         Layers, whose other dimensions, such as time, are kept; or a table of cells.
     area
         Of a cell, in the unit that the response is per: a number, or a column or layer. For
-        layers, it is by default the true area in km².
+        layers, it is by default the true area in km². A layer of areas also states the region:
+        it is NaN in the cells to leave out. Otherwise the region is where the layers have values.
     by
         A column of the table, such as the year, with a total for each of its values.
     group, include_group, include_field, component, random_seed, cores, progressbar
@@ -87,12 +91,18 @@ def total(
             "Relative suitabilities and classes do not add up to a total. Fit a survey with "
             "absences or amounts, or measure a range with bayesdm.range_map."
         )
+    if not fit.family.has_likelihood:
+        raise ValueError(
+            "This is one term of a model, on the link scale, so its values do not add up to a "
+            "total. Compute the expected response from predict_draws, and sum that."
+        )
     if isinstance(new, pd.DataFrame):
         sums = _over_table(fit, new, area, by)
     elif by is None:
         sums = _over_layers(fit, new, area)
     else:
         raise ValueError("by= is for a table. Layers keep their dimensions, such as time.")
+    _require_one_region(fit, new, sums)
     if skipped := int((sums["given"] - sums["cells"]).max()):
         warn(f"{skipped:,} cells lack some of what the model needs, and are not in the total.")
     draws = sums["total"].where(sums["area"] > 0).transpose(..., "sample")
@@ -112,32 +122,61 @@ def total(
     return result.assign_attrs(ci_prob=ci_prob, long_name=name)
 
 
+def _require_one_region(fit: Fit, new: NewData, sums: xr.Dataset) -> None:
+    """Refuse totals over one set of cells whose gaps differ, which would pass for a change."""
+    given, summed = (a.values.ravel() for a in xr.broadcast(sums["given_area"], sums["area"]))
+    shares = summed[summed > 0] / given[summed > 0]
+    # The parts of a table may be different places, such as strata.
+    are_other_cells = isinstance(new, pd.DataFrame) and not np.allclose(given, given[0])
+    if are_other_cells or not shares.size or np.ptp(shares) <= NEGLIGIBLE_SHARE:
+        return
+    names = [name for name in fit.design.needed_columns if name in new]
+    gappy = [name for name in names if new[name].isnull().any()] or names
+    remedy = "drop their cells from all" if isinstance(new, pd.DataFrame) else AREA_REMEDY
+    raise ValueError(
+        f"Gaps or unknown categories in {listing(gappy)} leave {shares.min():.1%} of the area in "
+        f"one total and {shares.max():.1%} in another, which would read as a change. Fill the "
+        f"gaps, or {remedy}."
+    )
+
+
+def _require_usual_gaps(fit: Fit, layers: xr.Dataset) -> None:
+    """Refuse to predict across a layer's gaps if they are far commoner than in training."""
+    predictors = fit.design.predictors
+    bridged = [p.name for p in predictors if p.may_be_missing and not p.has_rare_gaps]
+    inside = layers[_AREA].notnull()
+    for layer in maps_among(layers, set(fit.design.names) - set(bridged)).values():
+        inside = inside & layer.notnull()
+    for name, layer in maps_among(layers, bridged).items():
+        always = layer.isnull().all(extra_dims(layer))
+        share = float((always & inside).mean() / inside.mean())
+        usual = np.isnan(fit.rows.x[fit.design.position(name)]).mean()
+        if share > _GAP_RATIO * usual:
+            raise ValueError(
+                f"{name!r} is missing in {share:.0%} of the cells, but in {usual:.0%} of the "
+                "training rows, so those cells may lie outside the region, as land does for a "
+                f"fish. To say which cells to sum, {AREA_REMEDY}."
+            )
+
+
 def _sums(predictor: Component, draws: int, width: int, rows: Rows) -> dict[str, np.ndarray]:
     """For each run of `width` rows, such as a line of the grid."""
     area = rows.extra[_AREA]
     if (area < 0).any():
         raise ValueError("An area is negative. Correct it, or set it to NaN to leave the cell out.")
     counted = (predictor.design.usable(rows) & ~np.isnan(area)).reshape(-1, width)
-    totals = np.zeros((len(counted), draws))
-    for line, cells in blocks_by_line(counted, draws):
-        totals[line] += area[cells] @ predictor(rows[cells], "response")
+    totals = sums_by_line(lambda cells: predictor(rows[cells], "response"), area, counted, (draws,))
     areas = area.reshape(counted.shape).sum(axis=1, where=counted)
     return {"total": totals, "area": areas, "cells": counted.sum(axis=1)}
 
 
 def _over_layers(fit: Fit, layers: xr.Dataset, area: float | str | None) -> xr.Dataset:
-    from bayesdm.geo.geometry import cell_area_km2
     from bayesdm.geo.standard_form import layers_and_settings
 
-    layers = layers_and_settings(layers)
-    if area is None:
-        areas: Any = cell_area_km2(layers).variable
-    else:
-        areas = layers[area] if isinstance(area, str) else area
-    maps = [layers[n] for n in fit.design.names if n in layers and "x" in layers[n].dims]
-    if maps:  # A cell with no values at all lies outside the region, as land does for a fish.
-        areas = xr.where(reduce(operator.or_, (layer.notnull() for layer in maps)), areas, np.nan)
-    layers = layers.assign({_AREA: areas})
+    layers = layers_and_settings(with_times(fit.design, layers))
+    layers = layers.assign({_AREA: cell_areas(fit.design, layers, area)})
+    if not isinstance(area, str):
+        _require_usual_gaps(fit, layers)
     lines = map_rows(
         partial(_sums, fit.linear_predictor, fit.n_draws, layers.sizes["x"]),
         fit.design,
@@ -150,7 +189,8 @@ def _over_layers(fit: Fit, layers: xr.Dataset, area: float | str | None) -> xr.D
         warn_beyond_range=True,
     )
     in_region, *_ = xr.broadcast(layers[_AREA].notnull(), layers["y"], layers["x"])
-    sums = lines.sum("y").assign(given=in_region.sum(["y", "x"]))
+    given_area = layers[_AREA].broadcast_like(in_region).sum(["y", "x"])
+    sums = lines.sum("y").assign(given=in_region.sum(["y", "x"]), given_area=given_area)
     return sums.drop_vars("spatial_ref", errors="ignore").compute()
 
 
@@ -171,10 +211,11 @@ def _over_table(
 
     def sums(position: int) -> dict[str, np.ndarray]:
         own = rows[positions == position]
-        return _sums(predictor, fit.n_draws, len(own), own) | {"given": np.array([len(own)])}
+        given = {"given": np.array([len(own)]), "given_area": own.extra[_AREA].sum(keepdims=True)}
+        return _sums(predictor, fit.n_draws, len(own), own) | given
 
     parts, dim = run_threads(sums, range(len(levels)), fit.options.cores), by or "all"
-    dims = {"total": (dim, "sample"), "area": dim, "cells": dim, "given": dim}
+    dims = {"total": (dim, "sample"), "area": dim, "cells": dim, "given": dim, "given_area": dim}
     joined = {name: (dims[name], np.concatenate([part[name] for part in parts])) for name in dims}
     result = xr.Dataset(joined, {dim: label_coordinate(levels)})
     return result if by else result.squeeze(dim, drop=True)

@@ -14,7 +14,6 @@ from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 from bayesdm.study.periods import (
-    comparable,
     each_period,
     file_suffixes,
     last_label,
@@ -44,7 +43,7 @@ def range_change(
     drawn = [earlier[i] for i in spread_positions(len(earlier), MOST_EARLIER_MAPS)]
     areas, previews = [], {}
     for label, suffix in file_suffixes(earlier, after).items():
-        result = compare(idata, *comparable(before, periods[label]))
+        result = compare(idata, last_period(before), periods[label])
         sides = {"before_at": last_label(before), "after_at": label}
         named = {side: text for side, text in sides.items() if text}
         out.raster(result[_FATES].assign_attrs(named), suffix=suffix)

@@ -40,9 +40,3 @@ def file_suffixes(earlier: list[str], layers: xr.Dataset) -> dict[str, str]:
 def spread_positions(count: int, most: int) -> np.ndarray:
     """At most so many, from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
-def comparable(before: xr.Dataset, after: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
-    """The last map of each, with the very same coordinates, to measure a change between."""
-    grid = {name: before[name].variable for name in ("x", "y", "spatial_ref") if name in before}
-    return last_period(before).assign_coords(grid), last_period(after).assign_coords(grid)

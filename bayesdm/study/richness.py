@@ -10,11 +10,12 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
+from bayesdm.forecasting.pairing import on_cells_of
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.study.periods import comparable, each_period, file_suffixes, last_label, period_labels
+from bayesdm.study.periods import each_period, file_suffixes, last_label, last_period, period_labels
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.steps import Outcome, Steps
 
@@ -97,13 +98,13 @@ def _change(
 ) -> None:
     """To the last period of a projection, and to the `earlier` ones that have these labels."""
     change, periods, averages = out.noted(analysis), each_period(after), []
-    start, _ = comparable(before, after)
+    start = last_period(before)
 
     def since_start(new: xr.Dataset) -> xr.Dataset:
         return change(start.sel(x=new["x"], y=new["y"]), new)
 
     for label, suffix in file_suffixes(earlier, after).items():
-        _, end = comparable(before, periods[label])
+        end = on_cells_of(start, periods[label])
         result, shown = mapped(out, since_start, end, suffix=suffix)
         lost, gained, net = (float(shown[name].mean()) for name in ("lost", "gained", "mean"))
         averages.append({"step": label, "lost": lost, "gained": gained, "net": net})

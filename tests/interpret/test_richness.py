@@ -107,11 +107,24 @@ def test_a_cell_that_is_empty_in_the_future_loses_no_species(fits, layers):
     assert (result.sel(x=4).to_dataarray() == 0).all()
 
 
-def test_a_failed_species_is_missed_aloud(survey):
+@pytest.mark.parametrize("found", [0, 1])
+def test_a_species_that_never_varies_adds_its_constant(survey, found, tmp_path):
     with pytest.warns(UserWarning, match="fits failed"):
-        fits = bd.GLM("seen ~ rain").fit(survey.assign(oak=0), species=NAMES, **QUICK)
-    with pytest.warns(UserWarning, match="lacks 'oak'"):
-        assert bd.richness(fits, survey).attrs["species"] == 2
+        fits = bd.GLM("seen ~ rain").fit(survey.assign(oak=found), species=NAMES, **QUICK)
+    bd.save(fits, tmp_path / "fits.nc")
+    result = bd.richness(bd.load(tmp_path / "fits.nc"), survey)
+    others = bd.predict(fits, survey)["mean"].sum("species")
+    np.testing.assert_allclose(result["mean"], others + found, 1e-5)
+    assert result.attrs["species"] == 3
+
+
+def test_a_species_with_its_presences_alone_is_not_taken_to_be_everywhere(survey):
+    long = survey.melt("rain", NAMES, "species", "seen").query("species != 'oak' or seen == 1")
+    with pytest.warns(UserWarning, match="fits failed"):
+        fits = bd.GLM("seen ~ rain").fit(long, by="species", **QUICK)
+    with pytest.raises(ValueError, match="'oak' failed.*level_fits"):
+        bd.richness(fits, survey)
+    assert bd.richness(bd.level_fits(fits), survey).attrs["species"] == 2
 
 
 def test_what_has_no_richness_is_refused(fits, survey):
