@@ -8,14 +8,15 @@ import xarray as xr
 
 from bayesdm.forecasting.pairing import WHEN, paired_layers
 from bayesdm.formula.rows import Rows
-from bayesdm.geo.geometry import cell_area_km2
 from bayesdm.geo.standard_form import layers_and_settings
-from bayesdm.posterior.blocks import Output, blocks_by_line, map_rows
+from bayesdm.posterior.blocks import Output, map_rows, sums_by_line
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.new_data import over_region
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import field_note
+from bayesdm.posterior.region import cell_areas, maps_among
 from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.support.warning import warn
 from bayesdm.validate.thresholds import Threshold, choose_threshold
@@ -53,7 +54,8 @@ def range_change(
         A cell is in the range where the expected response is at least this. For a binary response
         it may also be a rule, "tss" or "p10", as in `range_map`.
     group, include_group, include_field, component, random_seed
-        As in `predict`. A field is held fixed: it is the same before and after.
+        As in `predict`. A field is held fixed: it is the same before and after. Cells that are
+        given no group are treated as in `total`.
 
     Returns
     -------
@@ -74,8 +76,9 @@ def range_change(
     """
     check_probability(ci_prob)
     fit = Fit(idata, Options.among(locals()))
-    area = cell_area_km2(layers_and_settings(before)).variable
-    layers = paired_layers(fit.design, before, after).assign({_AREA: area})
+    layers = over_region(fit.design, paired_layers(fit.design, before, after), fit.options)
+    region = layers if maps_among(layers, fit.design.names) else layers_and_settings(before)
+    layers = layers.assign({_AREA: cell_areas(fit.design, region)})
     return _change(fit, layers, _threshold(fit, threshold), ci_prob)
 
 
@@ -91,18 +94,20 @@ def _compare(
     predictor: Component, threshold: float, draws: int, width: int, rows: Rows
 ) -> dict[str, np.ndarray]:
     """For whole lines of the grid: each cell's probabilities, and each line's areas by draw."""
-    usable = predictor.design.usable(rows).reshape(-1, width, 2)
+    usable = (predictor.design.usable(rows) & ~np.isnan(rows.extra[_AREA])).reshape(-1, width, 2)
     known = usable.all(axis=2)
     area = np.nan_to_num(rows.extra[_AREA][::2])
     shares = np.full((len(CHANGES), known.size), np.nan)
-    areas = np.zeros((len(known), len(CHANGES), draws))
-    for line, cells in blocks_by_line(known, 2 * draws):
+
+    def fates(cells: np.ndarray) -> np.ndarray:
         pairs = rows[(2 * cells[:, None] + [0, 1]).ravel()]
         inside = predictor(pairs, "response") >= threshold
         was, will = inside[::2], inside[1::2]
-        for i, change in enumerate((will & ~was, was & ~will, was & will)):
-            shares[i, cells] = change.mean(axis=1)
-            areas[line, i] += area[cells] @ change
+        changes = np.stack([will & ~was, was & ~will, was & will], axis=1)
+        shares[:, cells] = changes.mean(axis=2).T
+        return changes
+
+    areas = sums_by_line(fates, area, known, (len(CHANGES), draws))
     sides = (usable[..., 0] & ~known, usable[..., 1] & ~known, known)
     coverage = (area.reshape(known.shape) * sides).sum(axis=2).T
     maps = dict(zip(CHANGES, shares.reshape(-1, *known.shape), strict=True))
@@ -134,7 +139,7 @@ def _change(fit: Fit, layers: Any, threshold: float, ci_prob: float) -> xr.Datas
         fit.design,
         layers,
         outputs,
-        fit.options,
+        fit.options.replace(group=None),
         values_per_row=fit.n_draws,
         along=["x", WHEN],
         extra=[_AREA],

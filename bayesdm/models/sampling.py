@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesdm.formula.preparation import Training
 from bayesdm.support.checks import check_count
 from bayesdm.support.parallel import core_count
+from bayesdm.support.streams import data_digest
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,17 @@ class Sampling:
 
     def replace(self, **options: Any) -> Self:
         return dataclasses.replace(self, **options)
+
+    def for_data(self, training: Training) -> Self:
+        """The options with a seed of these data's own, for a fit that is handed to the user.
+
+        Under one seed the draws of two species would rise and fall together, which spoils any
+        sum or ratio of them. The fits within an analysis are given their seeds one by one.
+        """
+        if self.bulk or (seed := self._seed()) is None:
+            return self
+        entropy = [seed, data_digest(training.y, training.rows.x)]
+        return self.replace(random_seed=int(np.random.default_rng(entropy).integers(2**63)))
 
     def settled(self, *, draws: int, tune: int, chains: int, thin: int = 1) -> dict[str, Any]:
         """The options of a run, with these defaults for what was left open."""

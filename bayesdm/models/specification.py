@@ -132,7 +132,8 @@ class Specification(Settings, ABC):
             One row for each observation. Columns are matched by name.
         draws, tune, chains, cores, random_seed, progressbar
             As in `pm.sample`. Each model has its own defaults, none of which depends on the
-            machine, so one seed gives one result on any number of cores.
+            machine, so one seed gives one result on any number of cores. Fits to other data
+            get other random numbers from the same seed.
         thin
             Sweeps for each tuning or kept iteration.
         by
@@ -244,7 +245,8 @@ class FormulaSpecification(Specification):
         return self.parsed_formula.response
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
-        return self.fit_prepared(self.prepare(table), sampling)
+        training = self.prepare(table)
+        return self.fit_prepared(training, sampling.for_data(training))
 
     def with_formula(self, formula: Formula) -> Self:
         """The model with fewer predictors, less any settings that were about the others."""

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -200,16 +200,11 @@ def sums_by_line(
     `values` maps a block of flat positions to an array (cell, *shape).
     """
     sums = np.zeros((len(is_wanted), *shape))
-    for line, cells in blocks_by_line(is_wanted, math.prod(shape)):
-        sums[line] += np.tensordot(area[cells], values(cells), 1)
-    return sums
-
-
-def blocks_by_line(is_wanted: np.ndarray, values_per_cell: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Blocks of the flat positions at which `is_wanted` (line, column), each with its line."""
     for line, columns in enumerate(map(np.flatnonzero, is_wanted)):
-        for span in row_blocks(len(columns), values_per_cell):
-            yield line, line * is_wanted.shape[1] + columns[span]
+        for span in row_blocks(len(columns), math.prod(shape)):
+            cells = line * is_wanted.shape[1] + columns[span]
+            sums[line] += np.tensordot(area[cells], values(cells), 1)
+    return sums
 
 
 def _crs_of(layers: xr.Dataset) -> str | None:

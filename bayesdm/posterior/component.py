@@ -11,6 +11,9 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.term import Effect, Term
 
+# Gauss-Hermite quadrature over a standard normal.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+
 
 def check_scale(scale: str) -> None:
     if scale not in ("response", "link"):
@@ -38,8 +41,21 @@ class Component:
     def __call__(self, rows: Rows, scale: str = "link") -> np.ndarray:
         """Draws of the linear predictor, or of the expected response."""
         check_scale(scale)
-        eta = self._sum(rows, lambda effect: effect(rows))
-        return eta if scale == "link" else self.mean(eta)
+        if scale == "link":
+            return self._sum(rows, lambda effect: effect(rows))
+        return self.averaged(self.mean, rows)
+
+    def averaged(self, function: Callable[[np.ndarray], np.ndarray], rows: Rows) -> np.ndarray:
+        """A function of the linear predictor, averaged over the groups that a row stands for."""
+        eta = self(rows)
+        found = (effect.averaged_variance(rows) for effect in self.effects.values())
+        if not (variances := [variance for variance in found if variance is not None]):
+            return function(eta)
+        sd = np.sqrt(np.sum(variances, axis=0))
+        average = np.zeros(sd.shape)
+        for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True):
+            average += weight * function(eta + node * sd)
+        return average
 
     def mean(self, eta: np.ndarray, draws: Any = slice(None)) -> np.ndarray:
         """The expected response. `draws` says which `eta` holds, if not all along its last axis."""

@@ -21,6 +21,7 @@ from bayesdm.posterior.options import Options, whole_seed
 from bayesdm.posterior.spacing import evenly_spaced
 from bayesdm.posterior.training_table import stored_table
 from bayesdm.support.labels import Label, label_coordinate
+from bayesdm.support.streams import Stream, digest
 
 
 def level_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
@@ -150,6 +151,15 @@ class Fit:
         return self.family.packed(
             {name: self.parameter(name) for name in self.family.parameters}, 1
         )
+
+    def stream(self, label: str) -> Stream:
+        """The random numbers of the term with this label, which no other term or fit shares."""
+        owner = [digest(label)]
+        if "identity" in (attrs := self.idata["training"].attrs):
+            owner.append(int(attrs["identity"]))
+        elif label in ("group", "field"):  # Fits in the first two formats keep their numbers.
+            owner = []
+        return Stream(self.random_seed, tuple(owner), *self.sample_coords.values())
 
     def with_options(self, **options: Any) -> "Fit":
         return Fit(self.idata, self.options.replace(**options))

@@ -9,13 +9,21 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.design import Design
+from bayesdm.formula.terms.grouped import EVERY_GROUP, Grouped
 from bayesdm.geo.dimensions import years_of
-from bayesdm.support.labels import listing, require_names
+from bayesdm.posterior.options import Options
+from bayesdm.support.labels import label_key, listing, require_names
 
 type NewData = pd.DataFrame | xr.Dataset
 
 # Names such as years_since_fire or year_planted are not the year of the observation.
 _YEAR_NAME = re.compile(r"((survey|sampl(e|ing)|obs|observation)[_. ]?|f)?(years?|yr)", re.I)
+_TIME_WORD = re.compile(
+    r"(?<![a-z])(f?year|yr|month|week|day|doy|date|time|season|period|cruise)s?(?![a-z])", re.I
+)
+_PLACE_WORD = re.compile("plot|site|station|cell|route|transect", re.I)
+_CALENDAR_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_DATE = re.compile(r"(1[89]|2[01])\d\d[-/]\d\d.*")
 
 
 def as_new_data(new: Any) -> NewData:
@@ -43,13 +51,50 @@ def with_times[D: NewData](design: Design, new: D) -> D:
         return new
     times = {}
     for name in (*design.needed_columns, *design.optional_columns):
+        is_year = _YEAR_NAME.fullmatch(name) or _has_labels_like(design, name, _CALENDAR_YEAR)
+        if name == "time" and is_year and time.dtype.kind in "MO":
+            raise ValueError(
+                "The groups of 'time' are years, but the layers' times are dates. Give the layers "
+                "years, with layers.assign_coords(time=layers['time'].dt.year)."
+            )
         if name in new.variables:
             continue
-        if _YEAR_NAME.fullmatch(name):
+        if is_year:
             times[name] = years_of(time).variable.to_base_variable() // 1
         elif name.lower() == "month" and time.dtype.kind in "MO":
             times[name] = time.dt.month.variable.to_base_variable()
     return new.assign(times)
+
+
+def over_region[D: NewData](design: Design, new: D, options: Options) -> D:
+    """`new` for a sum over its cells, in which a cell with no plot or site stands for them all.
+
+    One new year is shared by every cell, so its uncertainty stays whole in a sum. Plots, sites and
+    observers differ from cell to cell, so they average out.
+    """
+    if options.include_group:
+        new = with_group(design, new, options.group)
+    for name in design.group_columns:
+        is_year = _has_labels_like(design, name, _CALENDAR_YEAR)
+        is_time = is_year or _TIME_WORD.search(name) or _has_labels_like(design, name, _DATE)
+        if is_time or name in design.needed_columns:
+            continue
+        labels: Any = EVERY_GROUP
+        if name in new:
+            if not (given := new[name]).isnull().any():
+                continue
+            labels = given.astype(object) if isinstance(new, pd.DataFrame) else given
+            labels = labels.where(given.notnull(), EVERY_GROUP)
+        assign: Any = new.assign
+        new = assign(**{name: labels})
+    return new
+
+
+def _has_labels_like(design: Design, column: str, pattern: re.Pattern[str]) -> bool:
+    """Whether a column is a grouping whose labels all match. Places may have numbers like years."""
+    terms = (t for t in design.all_terms if isinstance(t, Grouped) and column in t.columns)
+    labels = [label_key(label) for term in terms for label in term.labels_in(column)]
+    return bool(labels) and not _PLACE_WORD.search(column) and all(map(pattern.fullmatch, labels))
 
 
 def with_group[D: NewData](design: Design, new: D, group: Any) -> D:

@@ -15,7 +15,7 @@ from bayesdm.posterior.blocks import Output, map_rows, sums_by_line
 from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
-from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_times
+from bayesdm.posterior.new_data import NewData, as_new_data, over_region, with_times
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.region import AREA_REMEDY, NEGLIGIBLE_SHARE, cell_areas, maps_among
 from bayesdm.posterior.summary import check_probability, summarise
@@ -62,7 +62,8 @@ def total(
     by
         A column of the table, such as the year, with a total for each of its values.
     group, include_group, include_field, component, random_seed, cores, progressbar
-        As in `predict`.
+        As in `predict`. But a cell that is given no plot, site or observer has the average over
+        them all, whereas one new year is shared by all cells.
 
     Returns
     -------
@@ -180,9 +181,9 @@ def _over_layers(fit: Fit, layers: xr.Dataset, area: float | str | None) -> xr.D
     lines = map_rows(
         partial(_sums, fit.linear_predictor, fit.n_draws, layers.sizes["x"]),
         fit.design,
-        layers,
+        over_region(fit.design, layers, fit.options),
         {"total": Output({"sample": range(fit.n_draws)}), "area": Output(), "cells": Output()},
-        fit.options,
+        fit.options.replace(group=None),
         values_per_row=fit.n_draws,
         along=["x"],
         extra=[_AREA],
@@ -201,8 +202,8 @@ def _over_table(
         raise ValueError("A table does not say how large its cells are. Give area=, such as 4.")
     require_columns(table, [name for name in (area, by) if isinstance(name, str)])
     areas = encode_numbers(table[area]) if isinstance(area, str) else area
-    table = with_group(fit.design, table, fit.options.group) if fit.options.include_group else table
-    rows = encode_table(fit.design, table.assign(**{_AREA: areas}), [_AREA])
+    cells = over_region(fit.design, table, fit.options).assign(**{_AREA: areas})
+    rows = encode_table(fit.design, cells, [_AREA])
     levels = levels_of(table[by]) if by else (0,)
     positions = encode_labels(table[by], levels) if by else np.zeros(len(table))
     if np.isnan(positions + rows.extra[_AREA]).any() or table.empty:

@@ -11,6 +11,7 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
 from bayesdm.posterior.training_times import last_times
 from bayesdm.support.labels import plain_label
+from bayesdm.support.streams import data_digest
 
 
 def training_group(training: Training) -> xr.Dataset:
@@ -35,6 +36,7 @@ def training_group(training: Training) -> xr.Dataset:
     labels = index.to_numpy() if index.dtype.kind in "iuf" else index.map(str).to_numpy(object)
     attrs = {"table_attrs": json.dumps(table.attrs, default=str, skipkeys=True)}
     attrs["last_times"] = last_times(table)
+    attrs["identity"] = str(data_digest(training.y, x))
     return xr.Dataset(arrays, {"obs": labels}, attrs)
 
 

@@ -1,6 +1,8 @@
-"""Numbers that tell one stream of random numbers from another under the same seed."""
+"""Streams of random numbers that differ from fit to fit, and term to term, under one seed."""
 
 import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,3 +19,23 @@ def data_digest(y: np.ndarray, x: np.ndarray) -> int:
     It reads only where the values rise from row to row, so a change of units leaves it alone.
     """
     return digest(b"".join(np.packbits(a[..., 1:] > a[..., :-1]).tobytes() for a in (y, x)))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The random numbers of one term of one fit, for what it draws where it has seen nothing."""
+
+    random_seed: int
+    # What tells the fit and the term from all others.
+    owner: tuple[int, ...]
+    # The labels, so that a subset of a fit gets the same numbers.
+    chains: np.ndarray
+    draws: np.ndarray
+
+    def by_draw(
+        self, draw: Callable[[np.random.Generator, int], np.ndarray], key: int, *further: int
+    ) -> np.ndarray:
+        """(draw, ...): `draw(generator, count)` for each chain. Other keys give other numbers."""
+        seeds = ([self.random_seed, key, chain, *further, *self.owner] for chain in self.chains)
+        count = self.draws.max() + 1
+        return np.concatenate([draw(np.random.default_rng(s), count)[self.draws] for s in seeds])

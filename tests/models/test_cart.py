@@ -11,6 +11,7 @@ from scipy import stats
 
 import bayesdm as bd
 from bayesdm.graph.cart import CARTStep
+from bayesdm.models.sampling import Sampling
 from bayesdm.posterior.fit import Fit
 
 FOLDER = Path(__file__).parents[1] / "reference" / "cart"
@@ -40,9 +41,10 @@ def follows(draws, distribution):
 @pytest.mark.parametrize("family", MODELS)
 def test_every_way_of_sampling_gives_one_result(family):
     model, table = MODELS[family]
+    seed = Sampling(random_seed=1).for_data(model.prepare(table)).random_seed
     with model.build(table):
-        trace = pm.sample(**FEW, tune=3, cores=1, random_seed=1, progressbar=False)
-    fits = [model.from_trace(trace, table), model.refit(table, 1, **FEW)]
+        trace = pm.sample(**FEW, tune=3, cores=1, random_seed=seed, progressbar=False)
+    fits = [model.from_trace(trace, table), model.refit(table, seed, **FEW)]
     fits += [model.fit(table, **FEW, cores=n, random_seed=1, progressbar=False) for n in (1, 2)]
     first, *others = (bd.predict_draws(idata, table).values for idata in fits)
     for other in others:

@@ -1,6 +1,5 @@
 """An intercept or a slope for each group, drawn from one normal distribution."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,19 +18,21 @@ from bayesdm.formula.terms.term import Effect, Term, numeric_values, posterior_n
 from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
 from bayesdm.support.labels import Label, label_key, listing, warn_of_like_labels
+from bayesdm.support.streams import Stream, digest
 
 ABSENT_GROUP = -1
+# The label of a row that stands for many groups, as a cell does for its plots, and its id.
+EVERY_GROUP = -np.inf
+_EVERY_ID = -(2**62)
+# With a log link, a new group's sd is at most this, or else this share of the known groups' range.
+_USUAL_LOG_SD, _SHARE_OF_RANGE = 1.5, 0.6
 # Slopes turn about a predictor's zero, unless that is more than this many sds from its mean.
 _FARTHEST_PIVOT = 3
 
 
-def _digest(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
-
-
 def _new_id(key: tuple[str, ...]) -> int:
     """Of a group that training lacked."""
-    return ABSENT_GROUP - 1 - _digest("\0".join(key))
+    return _EVERY_ID if str(EVERY_GROUP) in key else ABSENT_GROUP - 1 - digest("\0".join(key))
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,11 @@ class Grouped(Term):
         if not self.within:
             return self.levels
         return tuple(":".join(map(str, level)) for level in self.levels)
+
+    def labels_in(self, column: str) -> list[Label]:
+        """The labels that one of its columns had in training."""
+        position = self.columns.index(column)
+        return [level[position] if self.within else level for level in self.levels]
 
     @property
     def products(self) -> tuple[Product, ...]:
@@ -183,9 +189,8 @@ class Grouped(Term):
 
     def effect(self, fit: Draws) -> "GroupEffect":
         known = np.ascontiguousarray(fit.parameter(self.name).T)
-        chains, draws = fit.sample_coords.values()
-        tau = fit.parameter(self.sd_name)
-        return GroupEffect(self, fit.design, known, tau, chains, draws, fit.random_seed)
+        tau, stream = fit.parameter(self.sd_name), fit.stream(self.label)
+        return GroupEffect(self, fit.design, known, tau, stream, fit.design.family.link.is_log)
 
     def variance(self, fit: Draws, rows: Rows, weights: np.ndarray | None) -> np.ndarray:
         mean_square = np.average(self.multiplier(fit.design, rows) ** 2, weights=weights)
@@ -221,33 +226,55 @@ class GroupEffect(Effect):
     design: Variables
     known: np.ndarray  # (group, draw)
     tau: np.ndarray  # (draw,)
-    chains: np.ndarray  # the labels, so that a subset of a fit gets the same new coefficients
-    draws: np.ndarray
-    random_seed: int
+    stream: Stream
+    has_log_link: bool
 
     def __call__(self, rows: Rows) -> np.ndarray:
-        distinct, inverse = np.unique(self.term.ids(rows), return_inverse=True)
-        table = [self.known[i] if i >= 0 else self._new_coefficient(i) for i in distinct]
-        values = np.reshape(table, (-1, len(self.tau)))[inverse]
-        return values * self._multiplier(rows) if self.term.slope else values
+        values, ids = self.expected(rows), self.term.ids(rows)
+        is_drawn = (ids < 0) & (ids != _EVERY_ID)
+        if is_drawn.any():
+            distinct, inverse = np.unique(ids[is_drawn], return_inverse=True)
+            draw = np.random.Generator.standard_normal
+            normals = np.array([self.stream.by_draw(draw, -int(i)) for i in distinct])
+            values[is_drawn] += self._new_group(rows[is_drawn])[1] * normals[inverse]
+        return values
 
     def expected(self, rows: Rows) -> np.ndarray:
         ids = self.term.ids(rows)
-        return self.known[ids.clip(0)] * ((ids >= 0)[:, None] * self._multiplier(rows))
+        values = self.known[ids.clip(0)]
+        if self.term.slope:
+            values = values * self._multiplier(rows)
+        if (is_new := ids < 0).any():
+            values[is_new] = self._new_group(rows[is_new])[0]
+        return values
 
     def unseen_variance(self, rows: Rows) -> np.ndarray | None:
-        is_new = self.term.ids(rows) < 0
-        return (is_new[:, None] * self._multiplier(rows) * self.tau) ** 2 if is_new.any() else None
+        return self._variance(rows, self.term.ids(rows) < 0)
+
+    def averaged_variance(self, rows: Rows) -> np.ndarray | None:
+        return self._variance(rows, self.term.ids(rows) == _EVERY_ID)
+
+    def _variance(self, rows: Rows, is_new: np.ndarray) -> np.ndarray | None:
+        return (is_new[:, None] * self._new_group(rows)[1]) ** 2 if is_new.any() else None
 
     def _multiplier(self, rows: Rows) -> np.ndarray:
+        """(row, 1), or (1, 1) for an intercept."""
+        if self.term.slope is None:
+            return np.ones((1, 1))
         return self.term.multiplier(self.design, rows)[:, None]
 
-    def _new_coefficient(self, group_id: int) -> np.ndarray:
-        # Each term has numbers of its own, even where two columns share a label.
-        own = [] if self.term.label == "group" else [_digest(self.term.label)]
-        seeds = ([self.random_seed, -group_id, chain, *own] for chain in self.chains)
-        normals = [
-            np.random.default_rng(seed).standard_normal(self.draws.max() + 1)[self.draws]
-            for seed in seeds
-        ]
-        return self.tau * np.concatenate(normals)
+    def _new_group(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """(row or 1, draw): the mean of a new group's effect, and what multiplies its normal draw.
+
+        A few groups cannot rule out a huge tau, and with a log link one such draw would make the
+        posterior mean. So there the new group is drawn towards the mean of the known groups, which
+        the data fix even where the model's own intercept is far off.
+        """
+        multiplier = self._multiplier(rows)
+        spread = multiplier * self.tau
+        if not self.has_log_link:
+            return np.zeros_like(spread), spread
+        known_range = np.abs(multiplier) * np.ptp(self.known, axis=0)
+        limit = np.maximum(_USUAL_LOG_SD, _SHARE_OF_RANGE * known_range)
+        kept = limit / np.maximum(np.abs(spread), limit)
+        return (1 - kept) * multiplier * self.known.mean(axis=0), kept * spread

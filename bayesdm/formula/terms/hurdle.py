@@ -52,5 +52,6 @@ class HurdleEffect(Effect):
         return parameters
 
     def _chance(self, rows: Rows) -> np.ndarray:
-        chance = self.presence.predictor.link.exact_inverse(self.presence(rows, "link"))
+        presence = self.presence.predictor
+        chance = presence.averaged(presence.link.exact_inverse, self.presence.own_rows(rows))
         return chance.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)

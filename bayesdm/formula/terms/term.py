@@ -63,6 +63,10 @@ class Effect(ABC):
         """(row, draw): the variance of what `expected` leaves out, or None if there is none."""
         return None
 
+    def averaged_variance(self, rows: Rows) -> np.ndarray | None:
+        """(row, draw): its variance among the many groups that a row stands for, if any does."""
+        return None
+
     def parameters(self, rows: Rows) -> np.ndarray | None:
         """(row, draw): the family's parameters, if this term makes them vary from row to row."""
         return None

@@ -106,7 +106,7 @@ class Hurdle(Specification):
         _warn_of_levels_without_amounts(amount.training)
         # A draw of one part goes with the same draw of the other, so both need as many.
         sampling = sampling.replace(chains=sampling.chains or 4, draws=sampling.draws or 250)
-        rngs = np.random.default_rng(sampling.random_seed).spawn(len(COMPONENTS))
+        rngs = np.random.default_rng(sampling.for_data(whole).random_seed).spawn(len(COMPONENTS))
         fits = {
             name: part.model.fit_prepared(part.training, sampling.replace(random_seed=rng))
             for name, part, rng in zip(COMPONENTS, (presence, amount), rngs, strict=True)

@@ -111,7 +111,7 @@ class Occupancy(Specification):
         site_of_visit, first_visits = site_positions(visits.table, self.site)
         detected = (np.bincount(site_of_visit, visits.y) > 0).astype(float)
         sites = replace(by_visit.subset(first_visits), y=detected)
-        options = self.settled(sampling)
+        options = self.settled(sampling.for_data(visits))
         start = partial(_start, site_of_visit, options["thin"])
         of_visits = as_two_valued(self.detection).plan_of_chance(visits, _DETECTION_SPREAD)
         of_sites = (

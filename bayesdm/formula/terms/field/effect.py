@@ -52,7 +52,7 @@ class FieldEffect(Effect):
         steps, which = np.unique(np.round(logs.T / STEP), axis=0, return_inverse=True)
         shapes, order = [grid_shape(*pair) for pair in steps], np.argsort(which, kind="stable")
         starts = np.append(0, np.bincount(which).cumsum())
-        uniforms = np.split(_uniforms(fit)[order], starts[1:-1])
+        uniforms = np.split(fit.stream(label).by_draw(_uniforms, 0, WAVES)[order], starts[1:-1])
         waves = np.ascontiguousarray(np.dstack(list(map(draw_waves, uniforms, shapes))))
         sd = fit.parameter(f"{label}_sd")[order].astype(np.float32)
         at_knots = np.ascontiguousarray(fit.parameter(label)[order].T, np.float32)
@@ -117,12 +117,8 @@ def _local(points: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return (points - knots[len(knots) // 2]).astype(np.float32)
 
 
-def _uniforms(fit: Draws) -> np.ndarray:
-    """(draw, wave, 4), by the draws' labels, so that a subset of a fit gets the same waves."""
-    chains, draws = fit.sample_coords.values()
-    shape = draws.max() + 1, WAVES, 4
-    generators = (np.random.default_rng([fit.random_seed, 0, chain, WAVES]) for chain in chains)
-    return np.concatenate([rng.random(shape)[draws] for rng in generators])
+def _uniforms(rng: np.random.Generator, draws: int) -> np.ndarray:
+    return rng.random((draws, WAVES, 4))
 
 
 @kernel(fastmath={"contract"})
