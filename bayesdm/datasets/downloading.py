@@ -8,7 +8,7 @@ GITHUB = "https://raw.githubusercontent.com"
 
 
 @dataclass(frozen=True)
-class Source:
+class RemoteFiles:
     """Files under `url`, by name and SHA-256, which are kept in a folder called `folder`."""
 
     folder: str

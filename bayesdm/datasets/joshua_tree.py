@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.datasets.downloading import GITHUB, Source
+from bayesdm.datasets.downloading import GITHUB, RemoteFiles
 from bayesdm.geo.crs import LONLAT, parse_crs
 from bayesdm.geo.opening import open_layers
 
@@ -35,12 +35,12 @@ _CHECKSUMS = {
     f"{_WEATHER}2022.grd": "7bcb057493ccae288f338574c4994ed89d91276e50c14472020e7a59d10019d7",
     f"{_WEATHER}2022.gri": "c1112626caaa3ce5017d9415a4c98b688fbe8230d2e7a953b5107df4a7cf4950",
 }
-YODER = Source(
+YODER = RemoteFiles(
     "joshua_tree",
     f"{GITHUB}/JBYoderLab/SDMs_with_BARTs/9f5f613fc618015816b74d0b25320a7d15c10fb3/data/",
     _CHECKSUMS,
 )
-FOLIUM = Source(
+FOLIUM = RemoteFiles(
     "joshua_tree",
     f"{GITHUB}/python-visualization/folium-example-data/94501855aaec5587d5f08471616a3b306dcc1f19/",
     {"us_states.json": "6a55b5314c49a6c62e20caadd08e30405f7bb20fe280082e1d6b1615dead6546"},

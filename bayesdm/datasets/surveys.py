@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.datasets.downloading import GITHUB, Source
+from bayesdm.datasets.downloading import GITHUB, RemoteFiles
 from bayesdm.geo.crs import parse_crs
 from bayesdm.geo.opening import open_layers
 
-SDMTMB = Source(
+SDMTMB = RemoteFiles(
     "surveys",
     f"{GITHUB}/sdmTMB/sdmTMB/f96890a6022498f1a5cbe1b66a39c9a11fb7b51e/data/",
     {
@@ -19,7 +19,7 @@ SDMTMB = Source(
         "qcs_grid.rda": "a158d1d3241cfca62b8652c90177ba2789316e812460cf9004f437406ff10a54",
     },
 )
-SPOCCUPANCY = Source(
+SPOCCUPANCY = RemoteFiles(
     "surveys",
     f"{GITHUB}/biodiverse/spOccupancy/d2942b91e33d9bb073a8aa8ca86db22f4fbf729e/data/",
     {
@@ -110,7 +110,7 @@ def hubbard_brook_layers() -> xr.Dataset:
     )
 
 
-def _r_object(source: Source, name: str) -> Any:
+def _r_object(source: RemoteFiles, name: str) -> Any:
     import rdata
 
     with warnings.catch_warnings():

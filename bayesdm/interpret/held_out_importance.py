@@ -49,7 +49,7 @@ def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
     try:
         folds = _folds(fit, table, rng)
         options = fit.options.replace(cores=1, progressbar=False)
-        trial = _Trial(
+        trial = _Refitter(
             model, fit.design, fit.predictor_names, table, folds, sampling, options, shuffles
         )
         tasks = list(enumerate(rng.spawn(folds.number)))
@@ -98,7 +98,7 @@ def _group_of_a_predictor(fit: Fit, table: pd.DataFrame) -> str | None:
     return None
 
 
-class _Part(NamedTuple):
+class _FoldScores(NamedTuple):
     """One fold."""
 
     rows: np.ndarray
@@ -108,7 +108,7 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Refitter:
     model: Specification
     design: Design
     names: list[str]
@@ -118,7 +118,7 @@ class _Trial:
     options: Options
     shuffles: int
 
-    def __call__(self, task: tuple[int, np.random.Generator]) -> _Part | None:
+    def __call__(self, task: tuple[int, np.random.Generator]) -> _FoldScores | None:
         fold, rng = task
         is_held = self.folds.of_row == fold
         training, held = self.table[~is_held], self.table[is_held]
@@ -132,7 +132,7 @@ class _Trial:
         found = _clamped(found)
         # A fold may span little of a predictor's range, so the donors are the training rows.
         shuffler = Shuffler.of(found.fit, self.names, fit.rows, len(found), self.shuffles, rng)
-        return _Part(rows, found.counts, *loss_increases(found, shuffler))
+        return _FoldScores(rows, found.counts, *loss_increases(found, shuffler))
 
 
 def _clamped(found: Observed) -> Observed:

@@ -10,7 +10,7 @@ from bayesdm.formula.factors import product_name
 from bayesdm.formula.matrix import INTERCEPT
 from bayesdm.formula.parsing import Formula, parse_formula
 from bayesdm.study.mistakes import Key, Mistakes
-from bayesdm.study.models import Part, parts_of
+from bayesdm.study.models import ModelPart, parts_of
 from bayesdm.study.plan import Plan
 from bayesdm.study.sources import legends
 from bayesdm.study.units import numeric_layers, range_of, sample_of, unit_mismatches
@@ -87,7 +87,7 @@ class Checks:
             self._require((*key, name), [column], columns, "column")
         return list(named.values())
 
-    def _part(self, part: Part, columns: list[Any], skipped: list[Any]) -> Formula | None:
+    def _part(self, part: ModelPart, columns: list[Any], skipped: list[Any]) -> Formula | None:
         """The formula with `.` written out, if its names are sound."""
         plan, key = self.plan, (*part.key, "formula")
         skipped = [*skipped, *self._named_columns(part.model, part.key, columns)]
@@ -106,7 +106,7 @@ class Checks:
             return formula
         return None
 
-    def _priors(self, part: Part, formula: Formula) -> None:
+    def _priors(self, part: ModelPart, formula: Formula) -> None:
         model: Any = part.model
         if getattr(model, "priors", None):
             for term in sorted(model.priors.keys() - model.priors_within(formula).keys()):
@@ -119,7 +119,7 @@ class Checks:
             if factor.column in categorical and factor.name != factor.column:
                 raise ValueError(f"Layer {factor.column!r} holds categories. Remove {factor.name}.")
 
-    def _mappable(self, part: Part, formula: Formula) -> None:
+    def _mappable(self, part: ModelPart, formula: Formula) -> None:
         layers = self.plan.mapped
         if layers is None or not part.is_mapped or self.mistakes.under("regions"):
             return

@@ -26,7 +26,7 @@ def select(
     out: Output,
     model: bd.Specification,
     table: pd.DataFrame,
-    section: schema.Selection,
+    section: schema.SelectionSection,
     options: RunOptions,
 ) -> None:
     choose = out.noted(bd.select_predictors, **section.given(), **options.some("random_seed"))

@@ -14,7 +14,7 @@ from bayesdm.study.reading import unknown_key
 from bayesdm.support.labels import require_names
 
 
-class Part(NamedTuple):
+class ModelPart(NamedTuple):
     """A model of one formula, and where it stands within its table of the study file."""
 
     key: Key
@@ -38,9 +38,9 @@ def members_of(model: bd.Specification) -> dict[Key, bd.Specification]:
     return {key: value for key, value in found.items() if isinstance(value, bd.Specification)}
 
 
-def parts_of(model: bd.Specification, key: Key = (), is_mapped: bool = True) -> Iterator[Part]:
+def parts_of(model: bd.Specification, key: Key = (), is_mapped: bool = True) -> Iterator[ModelPart]:
     if isinstance(model, FormulaSpecification):
-        yield Part(key, model, is_mapped)
+        yield ModelPart(key, model, is_mapped)
     for own_key, member in members_of(model).items():
         is_of_places = own_key[-1] not in model.parts_by_visit
         yield from parts_of(member, (*key, *own_key), is_mapped and is_of_places)

@@ -115,7 +115,7 @@ def _section_at(key: Key) -> Any:
 def unknown_key(key: Key, known: list[str]) -> str:
     if len(key) > 1 and key[-1] in schema.Study.model_fields:
         return "This key belongs at the top of the file, above the first [table]."
-    if key[-1] in schema.Sampling.model_fields and "sampling" in known:
+    if key[-1] in schema.SamplingSection.model_fields and "sampling" in known:
         return f"This key belongs to `sampling`, as in sampling = {{ {key[-1]} = 100 }}."
     return f"There is no such key. {suggestion(str(key[-1]), known)}"
 

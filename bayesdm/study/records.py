@@ -68,7 +68,9 @@ def occurrences(rows: pd.DataFrame, section: schema.Records) -> pd.DataFrame:
     return bd.read_occurrences(rows, species="all", **reading)
 
 
-def _check_columns(rows: pd.DataFrame, section: schema.Rows, key: str, mistakes: Mistakes) -> None:
+def _check_columns(
+    rows: pd.DataFrame, section: schema.RowsSection, key: str, mistakes: Mistakes
+) -> None:
     naming = section.given(*_COLUMN_KEYS)
     for setting, value in naming.items():
         if not isinstance(value, bool):
@@ -123,7 +125,9 @@ def _labelled(column: pd.Series, legend: dict[int, Any]) -> pd.Series:
     return column.astype(object).map(labels).astype("category")
 
 
-def _by_column(plan: "Plan", rows: pd.DataFrame, section: schema.Rows) -> dict[str, pd.DataFrame]:
+def _by_column(
+    plan: "Plan", rows: pd.DataFrame, section: schema.RowsSection
+) -> dict[str, pd.DataFrame]:
     """From a wide table: the rows with each species' column in turn as the response."""
     names = section.species_columns
     if not names:
@@ -134,7 +138,7 @@ def _by_column(plan: "Plan", rows: pd.DataFrame, section: schema.Rows) -> dict[s
     return {name: shared.assign(**{response: rows[name]}) for name in names}
 
 
-def _by_species(rows: pd.DataFrame, section: schema.Rows) -> dict[str, pd.DataFrame]:
+def _by_species(rows: pd.DataFrame, section: schema.RowsSection) -> dict[str, pd.DataFrame]:
     if section.species_column is None:
         return {"": rows}
     names = species_names(rows[section.species_column]).replace("", None)
@@ -155,7 +159,7 @@ def wanted_species(section: Any, found: Iterable[str]) -> list[str]:
 
 
 def background_design(
-    plan: "Plan", section: schema.Background, mistakes: Mistakes
+    plan: "Plan", section: schema.BackgroundSection, mistakes: Mistakes
 ) -> "bd.Background | None":
     """The design, holding the contents of the files that it names."""
     records, layers, sources = plan.study.occurrences, plan.layers, plan.sources

@@ -33,7 +33,7 @@ class Section(BaseModel):
         return self.model_dump(include=set(names) or None, exclude_none=True)
 
 
-class Rows(Section):
+class RowsSection(Section):
     """What a file of occurrences and a ready table share."""
 
     source: Text
@@ -52,7 +52,7 @@ class Rows(Section):
         return self.species_column is not None or bool(self.species_columns)
 
 
-class Records(Rows):
+class Records(RowsSection):
     """What occurrences and the survey beside them share."""
 
     presence: str | bool | None = None
@@ -67,7 +67,7 @@ class Occurrences(Records):
     thin_km: Positive | None = None
 
 
-class Table(Rows):
+class Table(RowsSection):
     background: Text | None = None
     ignore: Names = []
 
@@ -91,7 +91,7 @@ class Region(Section):
     nearest_km: Annotated[float, Field(ge=0)] = 0
 
 
-class Background(Section):
+class BackgroundSection(Section):
     n: Count | None = None
     ratio: Positive | None = None
     buffer_km: Positive | None = None
@@ -101,14 +101,14 @@ class Background(Section):
     target_group: Text | bool | None = None
 
 
-class Sampling(Section):
+class SamplingSection(Section):
     draws: Count | None = None
     tune: Annotated[int, Field(ge=0)] | None = None
     chains: Count | None = None
     thin: Count | None = None
 
 
-class Selection(Section):
+class SelectionSection(Section):
     keep: Names = []
     folds: Annotated[int, Field(ge=2)] | str = "auto"
     repeats: Count | None = None
@@ -122,8 +122,8 @@ class Model(Section):
     model_config = ConfigDict(extra="allow")
 
     model: str
-    sampling: Sampling = Sampling()
-    select: Annotated[Selection | None, BeforeValidator(_switch)] = None
+    sampling: SamplingSection = SamplingSection()
+    select: Annotated[SelectionSection | None, BeforeValidator(_switch)] = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -135,7 +135,7 @@ class Validation(Section):
     folds: Annotated[int, Field(ge=2)] = 5
     column: str | None = None
     block_km: Positive | None = None
-    sampling: Sampling = Sampling()
+    sampling: SamplingSection = SamplingSection()
 
 
 class Interpretation(Section):
@@ -190,7 +190,7 @@ class Study(Section):
     table: Table | None = None
     layers: Rasters | None = None
     regions: dict[str, Region] = {}
-    background: Background | None = None
+    background: BackgroundSection | None = None
     models: dict[str, Model] = {}
     validation: Annotated[Validation | None, BeforeValidator(_switch)] = None
     interpretation: Interpretation = Interpretation()

@@ -70,7 +70,7 @@ class Sources:
         self.opened.update([path, path.resolve()])
         return path
 
-    def rows(self, source: str, section: schema.Rows) -> pd.DataFrame:
+    def rows(self, source: str, section: schema.RowsSection) -> pd.DataFrame:
         if source.startswith(DATASET):
             return _dataset(source, TABLES)
         # Of occurrences only a few columns are used, so the others need not be valid numbers.

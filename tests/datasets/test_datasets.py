@@ -8,7 +8,7 @@ import pytest
 
 import bayesdm as bd
 from bayesdm.datasets import joshua_tree
-from bayesdm.datasets.downloading import Source
+from bayesdm.datasets.downloading import RemoteFiles
 
 
 def test_virtual_species_peaks_at_its_optimum():
@@ -44,7 +44,7 @@ def served(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     checksums = joshua_tree.YODER.checksums | {"JT_obs.txt": hashlib.sha256(content).hexdigest()}
-    source = Source("joshua_tree", f"http://127.0.0.1:{server.server_port}/", checksums)
+    source = RemoteFiles("joshua_tree", f"http://127.0.0.1:{server.server_port}/", checksums)
     monkeypatch.setattr(joshua_tree, "YODER", source)
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
