@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy import ndimage, special
 
+from bayesdm.geo.centres import regular_centres
 from bayesdm.geo.crs import LONLAT, with_crs
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.geometry import cell_area_km2
@@ -85,7 +86,10 @@ def virtual_landscape(
     land = east + 0.04 * coast > 0.05 + 0.15 * south**2
     layers = xr.Dataset(
         {name: (("y", "x"), np.where(land, layer, np.nan)) for name, layer in values.items()},
-        {"y": _NORTH - south[:, 0] * (_NORTH - _SOUTH), "x": _WEST + east[0] * (_EAST - _WEST)},
+        {
+            "y": regular_centres(_NORTH, (_SOUTH - _NORTH) / shape[0], shape[0]),
+            "x": regular_centres(_WEST, (_EAST - _WEST) / shape[1], shape[1]),
+        },
     )
     if years is not None:
         layers = _through_time(layers, np.array(list(years)), warming, rng)

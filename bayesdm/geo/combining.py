@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.geo.dimensions import extra_dims
+from bayesdm.geo.dimensions import extra_dims, years_of
 from bayesdm.geo.geometry import same_crs
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.lazy import lazy_stack
+from bayesdm.geo.time_axes import dates_in_digits, holds_dates
 from bayesdm.support.labels import layer_levels, listing, with_levels
 
 
@@ -21,6 +22,9 @@ def merged(parts: list[tuple[str, xr.Dataset]]) -> xr.Dataset:
         return parts[0][1]
     origins: dict[Any, str] = {}
     variables = {}
+    # A layer with one date of its own, such as terrain dated 1970, holds at every date.
+    for dim in _disputed_dims([part for _, part in parts]):
+        parts = [(origin, _without_lone_step(part, dim)) for origin, part in parts]
     common = _common_coords(parts)
     for origin, part in parts:
         for name, layer in part.items():
@@ -35,10 +39,21 @@ def merged(parts: list[tuple[str, xr.Dataset]]) -> xr.Dataset:
 
 def stacked(parts: dict[Any, xr.Dataset], dim: str | None, rename: dict[str, str]) -> xr.Dataset:
     """The parts of a mapping along a new dimension of its keys."""
-    stack = _common_coords([(repr(key), part) for key, part in parts.items()])
-    keys = [int(key) if str(key).isdecimal() else key for key in parts]
+    keys: list[Any] = [int(key) if str(key).isdecimal() else key for key in parts]
+    numbered = all(isinstance(key, int) for key in keys)
+    if (
+        numbered
+        and dim in (None, "time")
+        and (dates := dates_in_digits(np.array(keys))) is not None
+    ):
+        keys = list(dates)
     dated = all(isinstance(key, datetime.date | np.datetime64) for key in keys)
-    dim = dim or ("time" if dated or all(isinstance(key, int) for key in keys) else "scenario")
+    dim = dim or ("time" if dated or numbered else "scenario")
+    # Where each file has one date of its own, the keys take the place of those dates.
+    for own in {dim, *_disputed_dims(list(parts.values()))}:
+        if all(part.sizes.get(own, 1) == 1 for part in parts.values()):
+            parts = {key: _without_lone_step(part, own) for key, part in parts.items()}
+    stack = _common_coords([(repr(key), part) for key, part in parts.items()])
     if dim in stack.dims:
         raise ValueError(f"The layers already have a dimension {dim!r}. Name another with dim=.")
     first, *others = _named_alike(parts, rename)
@@ -56,6 +71,39 @@ def stacked(parts: dict[Any, xr.Dataset], dim: str | None, rename: dict[str, str
         variables[name] = variable
     stack = stack.assign(variables).assign_coords({dim: pd.to_datetime(keys) if dated else keys})
     return stack.sortby(dim) if dim == "time" else stack
+
+
+def _disputed_dims(parts: list[xr.Dataset]) -> set[Any]:
+    """The further dimensions whose steps differ between the parts."""
+    first: dict[Any, xr.DataArray] = {}
+    return {
+        dim
+        for part in parts
+        for dim in extra_dims(part)
+        if not _same_steps(first.setdefault(dim, part[dim]), part[dim])
+    }
+
+
+def _without_lone_step(part: xr.Dataset, dim: Any) -> xr.Dataset:
+    return part.squeeze(dim, drop=True) if part.sizes.get(dim) == 1 else part
+
+
+def _same_steps(one: xr.DataArray, other: xr.DataArray) -> bool:
+    """Whether two axes agree. Dates need only name the same periods, in whatever calendars."""
+    if holds_dates(one) and holds_dates(other):
+        return _periods(one) == _periods(other)
+    if holds_dates(one) or holds_dates(other):
+        one, other = (years_of(axis) if holds_dates(axis) else axis for axis in (one, other))
+    return np.array_equal(one, other)
+
+
+def _periods(time: xr.DataArray) -> list[str]:
+    """Each date as its year, month, day or second: the longest that tells the dates apart."""
+    for form in ("%Y", "%Y-%m", "%Y-%m-%d", "%Y-%m-%d %H:%M:%S"):
+        labels = time.dt.strftime(form).values.tolist()
+        if len(set(labels)) == len(labels):
+            break
+    return labels
 
 
 def _named_alike(parts: dict[Any, xr.Dataset], rename: dict[str, str]) -> list[xr.Dataset]:
@@ -107,12 +155,13 @@ def _common_coords(parts: list[tuple[str, xr.Dataset]]) -> xr.Dataset:
     for origin, part in parts[1:]:
         _require_same_grid(first_origin, grid, origin, Grid.of(part))
         for dim in extra_dims(part):
-            if dim in common.dims and not np.array_equal(common[dim], part[dim]):
+            if dim not in common.dims:
+                common.coords[dim] = part[dim].variable
+            elif not _same_steps(common[dim], part[dim]):
                 raise ValueError(
                     f"{origin} has other values of {dim!r} than the layers before it. "
                     "Select the same ones in each."
                 )
-            common.coords[dim] = part[dim].variable
     return common
 
 

@@ -34,9 +34,16 @@ class Window(NamedTuple):
         return len(self.rows) * len(self.columns)
 
     def on(self, grid: Grid) -> Grid:
-        x = grid.x[0] + self.turn + grid.width * np.arange(self.columns.start, self.columns.stop)
-        y = grid.y[0] - grid.height * np.arange(self.rows.start, self.rows.stop)
+        x = _centres_at(grid.x, grid.width, self.columns) + self.turn
+        y = _centres_at(grid.y, -grid.height, self.rows)
         return Grid(x, y, grid.width, grid.height, grid.crs)
+
+
+def _centres_at(centres: np.ndarray, step: float, cells: range) -> np.ndarray:
+    """The grid's own coordinates, to the last bit, continued past its edges."""
+    wanted = np.arange(cells.start, cells.stop)
+    nearest = wanted.clip(0, len(centres) - 1)
+    return centres[nearest] + step * (wanted - nearest)
 
 
 def columns_round_the_globe(grid: Grid) -> int | None:

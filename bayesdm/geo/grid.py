@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from bayesdm.geo.crs import layers_crs
 
 # The share of a cell by which coordinates may stray, as files round them to float32 or to text.
-_SLACK = 0.05
+SLACK = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,8 @@ class Grid:
         """Whether two grids have the same coordinates, in the same order."""
         return (
             self.shape == other.shape
-            and np.allclose(self.x, other.x, rtol=0, atol=_SLACK * self.width)
-            and np.allclose(self.y, other.y, rtol=0, atol=_SLACK * self.height)
+            and np.allclose(self.x, other.x, rtol=0, atol=SLACK * self.width)
+            and np.allclose(self.y, other.y, rtol=0, atol=SLACK * self.height)
         )
 
     def holds_cells_like(self, other: "Grid") -> bool:
@@ -97,7 +97,7 @@ class Grid:
         sizes = np.allclose(
             [self.width, self.height], [other.width, other.height], rtol=0.01, atol=0
         )
-        return sizes and bool(np.abs(steps - steps.round()).max() <= _SLACK)
+        return sizes and bool(np.abs(steps - steps.round()).max() <= SLACK)
 
     def __str__(self) -> str:
         west, south, east, north = self.bounds
@@ -130,7 +130,7 @@ def _spacing(centres: np.ndarray, axis: str) -> float:
     if len(centres) == 1:
         return 0.0
     even, step = np.linspace(centres[0], centres[-1], len(centres), retstep=True)
-    if not np.abs(centres - even).max() < _SLACK * abs(step):
+    if not np.abs(centres - even).max() < SLACK * abs(step):
         raise ValueError(
             f"The {axis} coordinates are not evenly spaced, so the cells form no regular grid. "
             "Mask cells with .where() in place of dropping them, or regrid with .interp()."

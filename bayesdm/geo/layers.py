@@ -1,6 +1,7 @@
 """Reading environmental layers from files or xarray data, as one Dataset on one grid."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,14 +12,16 @@ import xarray as xr
 
 from bayesdm.geo.chunks import chunked
 from bayesdm.geo.combining import merged, stacked, without_key
-from bayesdm.geo.crs import LONLAT, with_crs
+from bayesdm.geo.crs import LONLAT, is_lonlat, with_crs
 from bayesdm.geo.geometry import same_crs
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.nodata import masked
 from bayesdm.geo.raster_files import find_rasters, open_raster
 from bayesdm.geo.standard_form import as_layers, in_order
-from bayesdm.geo.time_axes import with_time_named
+from bayesdm.geo.time_axes import with_dates, with_time_named
 from bayesdm.support.warning import warn
+
+_DEGREES = re.compile(r"(?:^|_)[xtuv]?(lat|lon)(?:itude|gitude|g)?(?:$|_)", re.I)
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,11 @@ def ensure_layers(source: Any, crs: Any = None) -> xr.Dataset:
     `crs` is for layers that have none.
     """
     if isinstance(source, xr.Dataset | xr.DataArray):
-        layers = in_order(with_time_named(as_layers(source)))
+        layers = in_order(_dated_layers(source, "the xarray data"))
     else:
         layers = chunked(read_layers(source, Reading()))
     if crs is not None and "spatial_ref" not in layers.coords:
-        return with_crs(layers, crs)
+        layers = with_crs(layers, crs)
     return with_likely_crs(layers)
 
 
@@ -77,8 +80,12 @@ def read_layers(source: Any, reading: Reading, dim: str | None = None) -> xr.Dat
     return merged(listed)
 
 
+def _dated_layers(source: xr.Dataset | xr.DataArray, origin: str) -> xr.Dataset:
+    return with_time_named(with_dates(as_layers(source), origin))
+
+
 def _prepared(source: xr.Dataset | xr.DataArray, origin: str, reading: Reading) -> xr.Dataset:
-    layers = with_time_named(as_layers(source))
+    layers = _dated_layers(source, origin)
     if renamed := {old: new for old, new in reading.rename.items() if old in layers}:
         layers = layers.rename(renamed)
     layers = layers.assign({name: masked(layer, reading.nodata) for name, layer in layers.items()})
@@ -96,16 +103,17 @@ def _prepared(source: xr.Dataset | xr.DataArray, origin: str, reading: Reading) 
 
 
 def with_likely_crs(layers: xr.Dataset) -> xr.Dataset:
-    """Take a grid of fractions of degrees, such as an ASCII grid, for what it most likely is."""
+    """Give WGS 84 to layers with no CRS whose coordinates fit degrees, as in most ASCII grids."""
     grid = Grid.of(layers)
+    if _is_curvilinear(layers, grid):
+        raise ValueError(
+            "The layers' axes are not longitude and latitude, and they record no CRS that fits "
+            "them. Name their projection with crs=, or regrid them onto longitude and latitude, as "
+            "with cdo remapbil."
+        )
     in_range = np.abs(grid.y).max() <= 90 and grid.x.min() >= -180 and grid.x.max() <= 360
     if grid.crs is not None or not in_range:
         return layers
-    if _is_curved(layers):
-        raise ValueError(
-            "The layers' axes are not longitude and latitude, and they record no CRS. Name it with "
-            "crs=, or regrid them onto longitude and latitude, as with cdo remapbil."
-        )
     warn(
         "The layers record no CRS. Their coordinates fit longitude and latitude, so WGS 84 is "
         "assumed. Name the CRS with open_layers(..., crs=)."
@@ -113,9 +121,20 @@ def with_likely_crs(layers: xr.Dataset) -> xr.Dataset:
     return with_crs(layers, LONLAT)
 
 
-def _is_curved(layers: xr.Dataset) -> bool:
-    """Whether a climate model gives each cell a latitude that is not its place along y."""
-    latitudes = [one for name, one in layers.coords.items() if "lat" in str(name).lower()]
-    return layers["y"].attrs.get("standard_name") == "grid_latitude" or any(
-        set(one.dims) == {"y", "x"} and abs(one - layers["y"]).max() > 0.01 for one in latitudes
-    )
+def _is_curvilinear(layers: xr.Dataset, grid: Grid) -> bool:
+    """Whether the cells have longitudes or latitudes that their axes and CRS do not give."""
+    if grid.crs is not None and not is_lonlat(grid.crs):
+        return False
+    if layers["y"].attrs.get("standard_name") == "grid_latitude":
+        return True
+    sample = layers.isel({axis: slice(None, None, layers.sizes[axis] // 4 + 1) for axis in "xy"})
+    strays = {}
+    for name, cells in sample.variables.items():
+        match = _DEGREES.search(str(cells.attrs.get("standard_name", name)))
+        # On a grid with a CRS, a layer called latitude is a predictor and may be rescaled.
+        if match and {"y", "x"} <= set(cells.dims) and (name in layers.coords or not grid.crs):
+            axis, size = ("y", grid.height) if match[1].lower() == "lat" else ("x", grid.width)
+            gaps = abs((cells - sample[axis].variable + 180) % 360 - 180)
+            if (gaps > min(size / 2, 0.5)).any():
+                strays[axis] = name
+    return len(strays) == 2 or any(name in layers.coords for name in strays.values())

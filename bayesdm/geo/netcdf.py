@@ -5,9 +5,10 @@ from pathlib import Path
 
 import xarray as xr
 
+from bayesdm.geo.bounds import centred_in_bounds
 from bayesdm.geo.crs import with_crs
 from bayesdm.geo.nodata import within_valid_ranges
-from bayesdm.geo.time_axes import decoded_time, with_time_named, within_periods
+from bayesdm.geo.time_axes import with_dates, with_time_named
 
 
 def is_zarr_store(path: Path) -> bool:
@@ -27,8 +28,7 @@ def open_with_xarray(path: str) -> xr.Dataset:
         raise ValueError(f"{path} cannot be read as netCDF or Zarr: {error}") from error
     # Files often fail to declare the variable that dates an axis as its coordinate.
     layers = layers.set_coords([name for name, one in layers.items() if one.ndim == 1])
-    dated = {name: decoded_time(name, within_periods(layers, name), path) for name in layers.coords}
-    layers = with_time_named(layers.assign_coords(dated), in_file=True)
+    layers = with_time_named(with_dates(centred_in_bounds(layers), path), in_file=True)
     layers = within_valid_ranges(layers)
     for layer in layers.values():
         if isinstance(crs := layer.attrs.get("_CRS"), dict) and "wkt" in crs:  # GDAL's Zarr

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesdm.geo.area import Area
 from bayesdm.geo.chunks import chunked
+from bayesdm.geo.class_codes import has_units
 from bayesdm.geo.crs import with_crs
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import Reading, ensure_layers, read_layers, with_likely_crs
@@ -53,7 +54,8 @@ def open_layers(
         A method for all layers of amounts, or ``{name: method}``: ``"average"``, ``"bilinear"``,
         ``"cubic"``, ``"nearest"``, ``"mode"``, ``"min"``, ``"max"``, ``"median"`` or ``"sum"``.
         By default amounts are averaged onto larger cells and else interpolated bilinearly, and
-        categories take the commonest class or the nearest.
+        categories take the commonest class or the nearest. A layer of a few whole numbers could
+        be either, so it needs this or ``categorical``.
     area
         ``(west, south, east, north)`` in the grid's CRS or in degrees, polygons, or a GIS file.
         Only its window is read, and cells with their centre outside the polygons are NaN.
@@ -139,7 +141,7 @@ def _check_resampling(resampling: Any, like: Any) -> None:
 
 
 def _drop_overruled_legends(layers: xr.Dataset, declared: list[str] | None) -> xr.Dataset:
-    """Once `categorical=` is given no legend is in doubt, and ``[]`` makes all layers amounts."""
+    """`categorical=` overrules colour tables, and ``[]`` also overrules named classes."""
     for layer in layers.values() if declared is not None else ():
         layer.encoding.pop("has_legend", None)
         if not declared and layer_levels(layer):
@@ -173,7 +175,12 @@ class _Alignment:
                 name not in classes or self.resampling in METHODS_FOR_CLASSES
             ):
                 methods[name] = self.resampling
-        return resampled(layers, self.target, origin, classes, methods)
+        doubtful = {
+            str(name)
+            for name, layer in layers.items()
+            if self.declared is None and name not in methods and not has_units(layer)
+        }
+        return resampled(layers, self.target, origin, classes, methods, doubtful)
 
     def _with_crs(self, layers: xr.Dataset) -> xr.Dataset:
         """A file with no CRS borrows that of the template only if it has the very same cells."""

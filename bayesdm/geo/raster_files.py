@@ -18,6 +18,7 @@ from rasterio.windows import Window
 from xarray.backends import CachingFileManager
 from xarray.backends.locks import SerializableLock
 
+from bayesdm.geo.centres import read_centres
 from bayesdm.geo.crs import crs_coords, parse_crs
 from bayesdm.geo.lazy import Key, lazy_variable, span_of, within_spans
 from bayesdm.geo.netcdf import is_zarr_store, open_with_xarray
@@ -26,7 +27,6 @@ from bayesdm.geo.raster_checks import check_raster
 from bayesdm.geo.raster_classes import MOST_NAMED_CLASSES, class_names
 from bayesdm.geo.standard_form import unpacked_layers
 from bayesdm.support.labels import listing
-from bayesdm.support.warning import warn
 
 GDAL_CACHE_BYTES = 256 * 2**20
 _XARRAY_SUFFIXES = {".nc", ".nc4", ".cdf", ".zarr"}
@@ -81,9 +81,7 @@ def open_raster(path: str) -> xr.Dataset:
             }
             variables[name] = variable
         crs = crs_coords(parse_crs(file.crs.to_wkt()) if file.crs else None)
-        return within_valid_ranges(
-            unpacked_layers(xr.Dataset(variables, _cell_centres(file) | crs))
-        )
+        return within_valid_ranges(unpacked_layers(xr.Dataset(variables, read_centres(file) | crs)))
 
 
 def cap_gdal_cache() -> None:
@@ -105,6 +103,8 @@ class _BandReader:
 
     def __call__(self, key: Key) -> np.ndarray:
         with self.lock, self.manager.acquire_context() as file:
+            if file.closed:
+                raise ValueError(f"{file.name} was replaced after it was opened. Open it again.")
             rows, columns = map(span_of, key, file.shape)
             window = Window(columns.start, rows.start, len(columns), len(rows))
             try:
@@ -124,14 +124,7 @@ class _BandReader:
         if (nodata := file.nodatavals[self.band - 1]) is not None:
             values[values == self.dtype.type(nodata)] = np.nan
         if self.alpha:
-            opacity = file.read(self.alpha, window=window)
-            values[~(opacity > 0)] = np.nan
-            if file.count == 4 and opacity.dtype == np.uint8 and (opacity % 255).any():
-                warn(
-                    f"Band 4 of {file.name} is marked as transparency, so it is no layer and its "
-                    "zeros are nodata. GDAL marks any four bands of bytes so. If it holds data, "
-                    "give the bands descriptions."
-                )
+            values[~(file.read(self.alpha, window=window) > 0)] = np.nan
         return values
 
 
@@ -149,6 +142,13 @@ def _open_with_gdal(path: str, mode: str) -> Any:
     return file
 
 
+def close_raster(path: Path) -> None:
+    """Close the handles that lazy layers hold on a file. Those layers can then read no more."""
+    for file in list(_OPEN_FILES):
+        if Path(file.name).resolve() == path.resolve():
+            file.close()
+
+
 @atexit.register
 def _close_files() -> None:
     """GDAL logs as it closes a file, which fails noisily once Python has begun to shut down."""
@@ -156,23 +156,23 @@ def _close_files() -> None:
         file.close()
 
 
-def _cell_centres(file: Any) -> dict[str, Any]:
-    transform = file.transform
-    return {
-        "y": transform.f + transform.e * (np.arange(file.height) + 0.5),
-        "x": transform.c + transform.a * (np.arange(file.width) + 0.5),
-    }
-
-
 def _alpha_band(file: Any) -> int | None:
-    """The band of transparency, unless its description shows that it is a layer like the rest."""
-    for band, meaning, description in zip(
-        file.indexes, file.colorinterp, file.descriptions, strict=True
-    ):
-        is_layer = description and not re.search("alpha|mask|transp|opac", description, re.I)
-        if meaning == ColorInterp.alpha and file.count > 1 and not (is_layer and file.count == 4):
-            return band
-    return None
+    """The band of transparency, if there is one."""
+    if file.count == 1 or ColorInterp.alpha not in file.colorinterp:
+        return None
+    band = file.colorinterp.index(ColorInterp.alpha) + 1
+    return None if file.count == 4 and _holds_data(file, band) else band
+
+
+def _holds_data(file: Any, band: int) -> bool:
+    """GDAL marks the last of any four bands of bytes as transparency, whatever it holds."""
+    if description := file.descriptions[band - 1]:
+        return not re.search("alpha|mask|transp|opac", description, re.I)
+    if file.dtypes[band - 1] != "uint8":
+        return False
+    # True transparency is 0 or 255, except along soft edges.
+    sample = file.read(band, out_shape=tuple(min(size, 64) for size in file.shape))
+    return bool(np.count_nonzero(sample % 255) > np.count_nonzero(sample == 255))
 
 
 def _band_names(file: Any, alpha: int | None) -> dict[str, int]:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from bayesdm.geo.class_codes import ClassCodeGuard
 from bayesdm.geo.crs import crs_coords, transform_points
 from bayesdm.geo.footprints import Box, sample_cells, windows_under
 from bayesdm.geo.geometry import same_crs
@@ -53,8 +54,12 @@ def resampled(
     origin: str,
     classes: Collection[str] = (),
     methods: Mapping[str, str] | None = None,
+    doubtful: Collection[str] = (),
 ) -> xr.Dataset:
-    """North-up layers on a north-up grid, lazily. `classes` names further categorical layers."""
+    """North-up layers on a north-up grid, lazily.
+
+    `classes` names further categorical layers, and `doubtful` those that may or may not be.
+    """
     source = Grid.of(layers)
     if (source.crs is None) != (target.crs is None) and not source.has_cells_of(target):
         raise ValueError(
@@ -85,6 +90,8 @@ def resampled(
         cells = layer.variable
         if method not in METHODS_FOR_CLASSES and not layer.encoding.get("codes_are_data"):
             cells = lazy_map(partial(_free_of_codes, name), cells, cells.dtype)
+        if method not in METHODS_FOR_CLASSES and name in doubtful:
+            cells = lazy_map(ClassCodeGuard(name, layer.variable), cells, cells.dtype)
         variable = variables[name] = Warp(source, target, method, ratios).apply(cells)
         variable.attrs["resampling"] = method
         variable.attrs["alignment"] = f"Resampled from {source_text} by {METHODS[method]}."

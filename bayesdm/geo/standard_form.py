@@ -6,7 +6,9 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from bayesdm.geo.crs import LONLAT, describes_crs, layers_crs, with_crs
+from bayesdm.geo.bounds import centred_in_bounds
+from bayesdm.geo.crs import LONLAT, layers_crs, with_crs
+from bayesdm.geo.grid_mapping import grid_mapping
 from bayesdm.support.columns import names_axis, names_degrees
 from bayesdm.support.labels import listing
 
@@ -25,8 +27,8 @@ def as_layers(source: xr.Dataset | xr.DataArray) -> xr.Dataset:
     names = [name for name, layer in source.data_vars.items() if {x, y} <= set(layer.dims)]
     if not names:
         raise ValueError(f"No variable lies on both {x!r} and {y!r}, so there are no layers.")
-    crs = _grid_mapping(source)
-    layers = source[names]
+    crs = grid_mapping(source, names, (x, y), _in_degrees(source[x]))
+    layers = centred_in_bounds(source, (x, y))[names]
     if crs is None:
         layers = layers.drop_vars("spatial_ref", errors="ignore")
         layers = with_crs(layers, LONLAT) if _in_degrees(source[x]) else layers
@@ -47,7 +49,7 @@ def layers_and_settings(source: xr.Dataset | xr.DataArray) -> xr.Dataset:
     axes = {_find_axis(source, axis) for axis in "xy"}
     settings = {
         name: setting.reset_coords(drop=True)
-        for name, setting in source.items()
+        for name, setting in centred_in_bounds(source).items()
         if setting.ndim < 2 and axes.isdisjoint(setting.dims) and name not in layers
     }
     return layers.assign(settings)
@@ -127,15 +129,6 @@ def _in_crs_units(layers: xr.Dataset, axes: tuple[Hashable, Hashable]) -> xr.Dat
     return layers.assign_coords(
         {axis: (axis, layers[axis].values * 1000.0, {"units": "m"}) for axis in axes}
     )
-
-
-def _grid_mapping(source: xr.Dataset) -> xr.Variable | None:
-    """The variable that holds the CRS, under whatever name."""
-    for name in ("spatial_ref", *source.variables):
-        variable = source.variables.get(name)
-        if variable is not None and variable.size == 1 and describes_crs(variable.attrs):
-            return xr.Variable((), 0, variable.attrs)
-    return None
 
 
 def _bands_as_variables(array: xr.DataArray) -> xr.Dataset:

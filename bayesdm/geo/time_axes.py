@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Hashable
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 _TIME_NAMES = {"time", "times", "date", "dates", "year", "years"}
 _MONTHS_SINCE = re.compile(
     r"(?:common_|calendar[_ ])?(month|mon|year|yr)s? since\s+(-?\d+)(?:-(\d+)(?:-(\d+))?)?", re.I
 )
+_DIGIT_FORMATS = {6: "%Y%m", 7: "%Y%j", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M"}
 _WRITTEN_OUT = re.compile(r"(day|month|year) as %Y", re.I)  # CDO's absolute time
 
 
@@ -21,7 +23,7 @@ def with_time_named(layers: xr.Dataset, in_file: bool = False) -> xr.Dataset:
         for name, coordinate in layers.coords.items()
         if coordinate.ndim == 1
         and (name in layers.dims or coordinate.dims[0] not in layers.coords)
-        and (_holds_dates(coordinate) or (in_file and _is_called_time(name, coordinate)))
+        and (holds_dates(coordinate) or (in_file and _is_called_time(name, coordinate)))
     }
     if len(found) != 1 or "time" in layers.indexes or "time" in layers.data_vars:
         return layers
@@ -35,35 +37,47 @@ def with_time_named(layers: xr.Dataset, in_file: bool = False) -> xr.Dataset:
     return layers.assign_coords(time=("time", steps.values, steps.attrs))
 
 
-def _holds_dates(coordinate: xr.DataArray) -> bool:
-    first = coordinate.values[:1]
-    return first.dtype.kind == "M" or any(hasattr(value, "calendar") for value in first)
+def holds_dates(coordinate: xr.DataArray | xr.Variable) -> bool:
+    if coordinate.dtype.kind != "O":
+        return coordinate.dtype.kind == "M"
+    return any(hasattr(value, "calendar") for value in coordinate.values.flat[:1])
 
 
-def _is_called_time(name: Hashable, coordinate: xr.DataArray) -> bool:
+def _is_called_time(name: Hashable, coordinate: xr.DataArray | xr.Variable) -> bool:
     said = {str(name).lower(), coordinate.attrs.get("standard_name")}
     return coordinate.dtype.kind in "iuf" and bool(said & _TIME_NAMES)
 
 
-def within_periods(layers: xr.Dataset, name: Hashable) -> xr.Variable:
-    """A coordinate that is not yet decoded. Dates that end their periods move to the middle.
-
-    Some climate models date the mean of 2000 at midnight on 1 January 2001.
-    """
-    axis = layers.variables[name]
-    bounds = layers.variables.get(axis.attrs.get("bounds"))
-    is_dated = " since " in str(axis.attrs.get("units")).lower()
-    if not is_dated or bounds is None or bounds.shape != (*axis.shape, 2):
-        return axis
-    ends_periods = np.array_equal(axis.values, bounds.values[..., 1])
-    return axis.copy(data=bounds.values.mean(axis=-1)) if ends_periods else axis
+def with_dates(layers: xr.Dataset, origin: str) -> xr.Dataset:
+    """Turn the coordinates that hold dates as numbers into dates."""
+    axes = layers.coords.variables
+    decoded = {name: _decoded(name, axis, origin) for name, axis in axes.items()}
+    changed = {name: axis for name, axis in decoded.items() if axis is not axes[name]}
+    return layers.assign_coords(changed) if changed else layers
 
 
-def decoded_time(name: Hashable, axis: xr.Variable, path: str) -> xr.Variable:
-    """A coordinate as dates, if its units say that it holds them."""
+def dates_in_digits(numbers: np.ndarray) -> np.ndarray | None:
+    """The dates of numbers such as 201801, 2018031 (day 31) or 20180131, if they all are."""
+    if not numbers.size or not ((numbers % 1 == 0) & (numbers > 0) & (numbers < 1e15)).all():
+        return None
+    texts = numbers.astype("int64").astype(str).ravel()
+    lengths = {len(text) for text in texts}
+    if len(lengths) > 1 or (form := _DIGIT_FORMATS.get(lengths.pop())) is None:
+        return None
+    dates = pd.to_datetime(texts, format=form, errors="coerce")
+    is_likely = (dates.year >= 1500) & (dates.year <= 2500)  # 120001 may be years before present
+    return dates.to_numpy().reshape(numbers.shape) if is_likely.all() else None
+
+
+def _decoded(name: Hashable, axis: xr.Variable, path: str) -> xr.Variable:
+    """A coordinate as dates, if its units or its digits show that it holds them."""
     units = str(axis.attrs.get("units", "")).strip()
-    if axis.dtype.kind not in "iuf" or not re.search(r" since | as %Y", units, re.I):
+    if axis.dtype.kind not in "iuf":
         return axis
+    if not re.search(r" since | as %Y", units, re.I):
+        dates = dates_in_digits(axis.values) if _is_called_time(name, axis) else None
+        return axis if dates is None else xr.Variable(axis.dims, dates)
+    axis = axis.copy(deep=False)
     attrs = {key: note for key, note in axis.attrs.items() if key not in ("units", "calendar")}
     try:
         if match := _MONTHS_SINCE.match(units):
@@ -104,7 +118,7 @@ def _dates(months: np.ndarray, days: np.ndarray | int, share: np.ndarray) -> np.
     """Dates from months since the year 0, and the days and the share of a month after those."""
     if not np.isfinite(months).all():
         raise ValueError("A step is missing.")
-    if not ((months >= 12) & (months < 12 * 10_000)).all():  # palaeoclimates: no date can say it
+    if not ((months >= 12) & (months < 12 * 10_000)).all():  # palaeoclimates keep plain years
         return (months // 12).astype(int)
     first = (months - 12 * 1970).astype("int64").astype("datetime64[M]")
     length = ((first + np.timedelta64(1, "M")).astype("datetime64[D]") - first).astype(int)

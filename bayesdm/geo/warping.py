@@ -36,7 +36,7 @@ _FLATTEST_BLOCK = 16
 class Warp:
     """From one north-up grid to another, whose cells are `ratios` (x, y) times as long.
 
-    Grids that share a CRS share the very object.
+    If the grids have the same CRS, `source.crs` and `target.crs` must be the same object.
     """
 
     source: Grid
@@ -53,6 +53,13 @@ class Warp:
         if self.source.crs is self.target.crs or self.target.is_geographic:
             return False
         return bool(shown_elsewhere(self.target, *sample_cells(self.target, 9)).any())
+
+    @cached_property
+    def _tolerance(self) -> float:
+        """The error allowed to GDAL's approximate reprojection, in source cells."""
+        # Round a pole, blocks are cut at varying columns, so only exact values would agree.
+        box = footprint(self.target, self.source.crs)
+        return 0 if self.method == "sum" or (box and self._surrounds_pole(box)) else 0.125
 
     def _read(self, variable: xr.Variable, key: Key) -> np.ndarray:
         rows, asked = map(span_of, key[-2:], self.target.shape)
@@ -73,20 +80,29 @@ class Warp:
         return within_spans(values, key[-2:])
 
     def _block(self, layer: xr.Variable, block: Window) -> np.ndarray:
-        box = footprint(block.on(self.target), self.source.crs)
+        box = footprint(_evenly(block, self.target), self.source.crs)
         reach = 2 * max(self.ratios) if self.method in ("bilinear", "cubic") else 0
         windows = windows_under(self.source, box, 2 + math.ceil(reach)) if box else []
         if block.size > 1 and (halves := self._halves(block, box, windows)):
             axis = int(halves[0].rows == block.rows)
             return np.concatenate([self._block(layer, half) for half in halves], axis)
-        values = np.full((len(block.rows), len(block.columns)), np.nan, layer.dtype)
+        width = len(block.columns)
+        values = np.full((len(block.rows), width), np.nan, layer.dtype)
+        strips = [block.columns[n : n + STRIP_COLUMNS] for n in range(0, width, STRIP_COLUMNS)]
+        targets = [Window(block.rows, columns) for columns in strips]
+        period = columns_round_the_globe(self.source)
+        if self.method == "sum" and self.source.crs is not self.target.crs:
+            # For a sum, GDAL moves the source's cells, and it counts longitudes from -180 only.
+            once = [window._replace(columns=window.columns[:period]) for window in windows]
+            windows = _cut_at_antimeridian(once, self.source)
+            targets = _cut_at_antimeridian(targets, self.target)
         for window in windows:
-            with self._in_memory(window.on(self.source), layer.dtype) as source:
-                _copy_window(layer, window, columns_round_the_globe(self.source), source)
-                for start in range(0, len(block.columns), STRIP_COLUMNS):
-                    strip = slice(start, start + STRIP_COLUMNS)
-                    onto = Window(block.rows, block.columns[strip]).on(self.target)
-                    np.fmax(values[:, strip], self._warp(source, onto), out=values[:, strip])
+            with self._in_memory(_evenly(window, self.source), layer.dtype) as source:
+                _copy_window(layer, window, period, source)
+                warped = np.hstack([self._warp(source, target) for target in targets])
+            if self.method == "sum":
+                np.add(warped, values, out=warped, where=~np.isnan(values))
+            values = np.where(np.isnan(warped), values, warped)
         return values
 
     def _halves(self, block: Window, box: Box | None, windows: list[Window]) -> list[Window]:
@@ -108,22 +124,31 @@ class Warp:
         return [Window(rows, columns[:middle]), Window(rows, columns[middle:])]
 
     def _surrounds_pole(self, box: Box) -> bool:
-        """Some cells then lie on both ends of the source, and GDAL would take in all between."""
+        """Whether some cells span the source's east and west edges, which GDAL cannot average."""
         is_polar = box.east - box.west >= 360 and max(-box.south, box.north) >= 90
         return is_polar and self.source.is_geographic and not self.target.is_geographic
 
-    def _warp(self, source: Any, onto: Grid) -> np.ndarray:
-        with self._in_memory(onto, source.dtypes[0]) as target:
+    def _warp(self, source: Any, block: Window) -> np.ndarray:
+        # GDAL shares a source cell out wrongly unless all of it lies on the target. So a sum is
+        # made on a wider block, whose margin is then cut off.
+        margin = math.ceil(2 / min(self.ratios)) if self.method == "sum" else 0
+        rows, columns = (range(axis.start - margin, axis.stop + margin) for axis in block[:2])
+        wider = Window(rows, columns, block.turn)
+        with self._in_memory(_evenly(wider, self.target), source.dtypes[0]) as target:
             reproject(
                 rasterio.band(source, 1),
                 rasterio.band(target, 1),
                 resampling=Resampling["med" if self.method == "median" else self.method],
+                tolerance=self._tolerance,
                 warp_mem_limit=512,
+                # GDAL would otherwise cut the rows again where the source fills little of them.
+                SRC_FILL_RATIO_HEURISTICS="NO",
                 # Left to GDAL, the width of the kernel would vary with the block.
                 XSCALE=min(1, 1 / self.ratios[0]),
                 YSCALE=min(1, 1 / self.ratios[1]),
             )
-            return target.read(1)
+            kept = RasterWindow(margin, margin, len(block.columns), len(block.rows))
+            return target.read(1, window=kept)
 
     def _in_memory(self, grid: Grid, dtype: Any) -> Any:
         """Handed bare arrays, rasterio edits the warning filters, which threads must not do."""
@@ -142,6 +167,26 @@ class Warp:
             dtype=dtype,
             nodata=np.nan,
         )
+
+
+def _evenly(window: Window, grid: Grid) -> Grid:
+    """The window's cells, free of the rounding by which a file's coordinates may be uneven."""
+    x = grid.x[0] + window.turn + grid.width * np.array(window.columns)
+    y = grid.y[0] - grid.height * np.array(window.rows)
+    return Grid(x, y, grid.width, grid.height, grid.crs)
+
+
+def _cut_at_antimeridian(windows: list[Window], grid: Grid) -> list[Window]:
+    """The same cells, in windows whose longitudes are all between -180 and 180."""
+    if not grid.is_geographic:
+        return windows
+    parts = []
+    for window in windows:
+        laps = (_evenly(window, grid).x + 180) // 360
+        for lap, first, count in zip(*np.unique(laps, True, return_counts=True), strict=True):
+            columns = window.columns[first : first + count]
+            parts.append(Window(window.rows, columns, window.turn - 360 * lap))
+    return parts
 
 
 def _copy_window(layer: xr.Variable, window: Window, period: int | None, file: Any) -> None:

@@ -4,8 +4,9 @@ import errno
 import math
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ import rasterio
 import xarray as xr
 from rasterio.windows import Window
 
+from bayesdm.geo.centres import write_centres
 from bayesdm.geo.chunks import dask_chunks
 from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.netcdf import is_zarr_store
-from bayesdm.geo.raster_files import cap_gdal_cache
+from bayesdm.geo.raster_files import cap_gdal_cache, close_raster
 from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.streaming import Region, Write, stream_blocks
 from bayesdm.support.files import atomic_path
@@ -27,6 +29,7 @@ from bayesdm.support.warning import warn
 
 MOST_BANDS = 65_535  # TIFF's own limit
 _TILE_SIDE = 256
+_OPEN_FILES_ARE_LOCKED = os.name == "nt"  # Windows cannot replace a file that is open
 # GDAL trusts what lies beside a file, so an earlier map's mask, overviews and legend must go.
 _SIDECARS = (".aux.xml", ".aux", ".ovr", ".OVR", ".msk", ".MSK", ".msk.ovr", ".vat.dbf")
 _ASIDE = "\0aside"  # a name that no layer has
@@ -92,8 +95,10 @@ def write_maps(
         with formats[path.suffix.lower()](layers, grid, scratch) as write:
             copying = _with_aside(layers, write, aside) if aside else (layers, write)
             stream_blocks(*copying, progressbar)
+        if _OPEN_FILES_ARE_LOCKED:
+            close_raster(path)
         fresh = [suffix for suffix in _SIDECARS if Path(f"{scratch}{suffix}").exists()]
-        for suffix in fresh:  # a CRS too odd for TIFF
+        for suffix in fresh:  # GDAL puts a CRS that TIFF cannot hold in a sidecar
             os.replace(f"{scratch}{suffix}", f"{path}{suffix}")
     for suffix in set(_SIDECARS).difference(fresh):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
@@ -141,6 +146,7 @@ def _geotiff(layers: xr.Dataset, grid: Grid, path: Path) -> Iterator[Write]:
         **_tiff_blocks(layers),
     ) as file:
         file.update_tags(**_tags(layers.attrs))
+        write_centres(file, grid)
         for number, ((name, _), description) in enumerate(bands.items(), 1):
             file.set_band_description(number, description)
             file.set_band_unit(number, str(layers[name].attrs.get("units", "")))
@@ -161,7 +167,7 @@ def _failing_as_full_disk() -> Iterator[None]:
 
 
 def _require_whole(path: Path, grid: Grid) -> None:
-    """What fails as GDAL closes a file raises no error, so see that every block is there."""
+    """GDAL raises no error if a write fails while it closes a file, so check every block."""
     with rasterio.open(path) as file:
         height, width = file.block_shapes[0]
         rows, columns = math.ceil(file.height / height), math.ceil(file.width / width)
@@ -226,7 +232,29 @@ def _zarr(layers: xr.Dataset, grid: Grid, path: Path) -> Iterator[Write]:
     if grid.crs:
         placing = " ".join(map(str, grid.geotransform))
         template["spatial_ref"] = layers["spatial_ref"].assign_attrs(GeoTransform=placing)
+    # Zarr writes files concurrently and goes on after one fails, which would race with the removal
+    # of the unfinished store. So it is given one file at a time, and the metadata none.
+    files: dict[str, Any] = {}
     # Format 2 is the one that GDAL and R also read.
-    template.to_zarr(path, compute=False, zarr_format=2)
+    template.to_zarr(zarr.storage.MemoryStore(files), compute=False, zarr_format=2)
+    for key, content in files.items():
+        (path / key).parent.mkdir(parents=True, exist_ok=True)
+        (path / key).write_bytes(content.to_bytes())
     store: Any = zarr.open_group(path, mode="r+")
-    yield lambda name, region, block: store[name].__setitem__(region, block)
+    arrays = {str(name): store[name] for name in layers}
+
+    def write(name: str, region: Region, block: np.ndarray) -> None:
+        array = arrays[name]
+        for parts in product(*map(_split_at_chunks, region, block.shape, array.chunks)):
+            in_array, in_block = zip(*parts, strict=True)
+            writer.submit(array.__setitem__, in_array, block[in_block]).result()
+
+    with ThreadPoolExecutor(1) as writer:  # after Ctrl-C, leaving this waits for the last write
+        yield write
+
+
+def _split_at_chunks(part: slice, length: int, chunk: int) -> list[tuple[slice, slice]]:
+    """A block's share of each chunk along one axis, as slices of the array and of the block."""
+    start = part.start or 0
+    cuts = [start, *range(start - start % chunk + chunk, start + length, chunk), start + length]
+    return [(slice(a, b), slice(a - start, b - start)) for a, b in pairwise(cuts)]

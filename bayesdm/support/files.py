@@ -2,7 +2,8 @@
 
 import errno
 import os
-import tempfile
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,8 +20,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as folder:
-            scratch = Path(folder) / target.name
+        with _scratch_folder(target.parent) as folder:
+            scratch = folder / target.name
             yield scratch
             if scratch.is_dir():
                 _replace_folder(scratch, target)
@@ -37,6 +38,17 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         ) from error
 
 
+@contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    """`tempfile` makes private folders, and on Windows a file stays private when moved out."""
+    folder = parent / f".partial-{uuid.uuid4().hex[:8]}"
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)  # must not hide the error that ended the write
+
+
 def _flush_to_disk(path: Path) -> None:
     """A network disk may say only now that it is full, and a power cut must not empty the file."""
     with open(path, "r+b") as file:
@@ -44,7 +56,7 @@ def _flush_to_disk(path: Path) -> None:
 
 
 def _replace_folder(new: Path, target: Path) -> None:
-    """A folder cannot be renamed over another, so the old one is moved aside, or else back."""
+    """A folder cannot be renamed over another, so the old one waits aside in case that fails."""
     aside = new.with_name(f"{new.name}.replaced")
     try:
         if target.is_dir():

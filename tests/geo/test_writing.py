@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import rasterio
 import rioxarray  # noqa: F401 (gives DataArrays their .rio)
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import bayesdm as bd
 from bayesdm.geo.crs import layers_crs, transform_points, with_crs
+from bayesdm.support.files import atomic_path
 from bayesdm.support.labels import layer_levels
 
 LANDSCAPE = bd.datasets.virtual_landscape((24, 32))
@@ -178,10 +180,7 @@ def test_a_full_disk_raises_and_leaves_the_earlier_map(tmp_path, suffix, chunks)
     for room in (0, 300, needed // 2, needed - 500):
         with pytest.raises(OSError, match=rf"no room for .*map\.{suffix}"), room_for(room):
             bd.write_raster(layers, path, progressbar=False)
-        after = contents(tmp_path)
-        if suffix == "zarr":  # Its own threads may still write scraps into the scratch folder.
-            after = {file: held for file, held in after.items() if ".partial-" not in str(file)}
-        assert after == before
+        assert contents(tmp_path) == before and list(tmp_path.iterdir()) == [path]
 
 
 def test_what_lay_beside_an_earlier_map_does_not_describe_the_new_one(tmp_path):
@@ -207,3 +206,28 @@ def test_a_store_that_cannot_be_moved_into_place_leaves_the_earlier_one(tmp_path
     with pytest.raises(PermissionError):
         bd.write_raster(LANDSCAPE["bio4"], path)
     assert contents(tmp_path) == before
+
+
+def test_the_scratch_folder_is_no_more_private_than_any_new_folder(tmp_path):
+    """On Windows a file keeps the permissions of the folder that it was made in."""
+    (tmp_path / "plain").mkdir()
+    with atomic_path(tmp_path / "out.txt") as scratch:
+        assert scratch.parent.stat().st_mode == (tmp_path / "plain").stat().st_mode
+        scratch.write_text("whole")
+
+
+def test_a_file_is_closed_before_it_is_replaced_where_open_files_are_locked(tmp_path, monkeypatch):
+    monkeypatch.setattr("bayesdm.geo.writing._OPEN_FILES_ARE_LOCKED", True)
+    path = bd.write_raster(LANDSCAPE["bio1"], tmp_path / "bio1.tif")
+    lazy, replace = bd.open_layers(path, chunks=5), Path.replace
+
+    def as_on_windows(source, target):
+        if any(Path(file.path) == target for file in psutil.Process().open_files()):
+            raise PermissionError
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    bd.write_raster(lazy + 2, path, progressbar=False)
+    np.testing.assert_array_equal(bd.open_layers(path)["bio1"], LANDSCAPE["bio1"] + 2)
+    with pytest.raises(ValueError, match="replaced after it was opened"):
+        lazy.load()

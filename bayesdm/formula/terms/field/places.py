@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.geo.coordinates import coordinate_columns
-from bayesdm.geo.crs import parse_crs
+from bayesdm.geo.crs import LONLAT, parse_crs, transform_points
 from bayesdm.geo.geometry import to_cartesian_km
 from bayesdm.support.columns import names_axis
 from bayesdm.support.labels import listing
@@ -71,6 +71,8 @@ class Places:
         x, y, crs = self._coordinates(source)
         if self.is_on_map and (crs is None or self.crs is None):
             self._check_units(x, y, crs)
+        elif self.is_on_map:
+            self._refuse_fit_in_km(x, y, crs)
         if self.crs is None:
             return np.column_stack([x, y, np.zeros(len(x))])
         return to_cartesian_km(x, y, crs or self.crs)
@@ -85,7 +87,27 @@ class Places:
                 "that the columns are not swapped. If they are in another CRS, call them x and y, "
                 "and name it in attrs['crs']."
             )
+        if isinstance(source, TableSource) and _are_km_under_metres(x, y, crs):
+            raise ValueError(self._km_problem(crs))
         return x, y, crs
+
+    def _refuse_fit_in_km(self, x: np.ndarray, y: np.ndarray, crs: Any) -> None:
+        """Refuse new rows that are far from the training rows, but among them once in km."""
+        if _is_geographic(self.crs) or np.abs(self.centre).max() > _LEAST_METRES or not self.width:
+            return
+        moved = np.column_stack(transform_points(x, y, crs, self.crs))
+        if not len(moved := moved[np.isfinite(moved).all(axis=1)]):
+            return
+        as_given, in_km = (np.hypot(*(moved / unit - self.centre).T).min() for unit in (1, 1000))
+        if as_given > _SUSPICIOUS_WIDTHS * self.width and in_km < self.width / 2:
+            raise ValueError(self._km_problem(self.crs))
+
+    def _km_problem(self, crs: Any) -> str:
+        return (
+            f"The columns {listing(self.columns)} seem to be in km, but their CRS "
+            f"({parse_crs(crs).name}) is in metres. Multiply them by 1000, or give them a CRS in "
+            "km, such as '+proj=utm +zone=10 +units=km'."
+        )
 
     def _check_units(self, x: np.ndarray, y: np.ndarray, crs: Any) -> None:
         """Where either CRS is unknown, only the numbers can show that the two differ."""
@@ -119,6 +141,23 @@ class Places:
 
 def _is_geographic(crs: Any) -> bool:
     return crs is not None and parse_crs(crs).is_geographic
+
+
+def _are_km_under_metres(x: np.ndarray, y: np.ndarray, crs: Any) -> bool:
+    """Whether points huddle at a CRS's origin, outside its area of use, and fit that area as km."""
+    places = np.column_stack([x, y])
+    places = places[np.isfinite(places).all(axis=1)]
+    if crs is None or not len(places) or np.abs(places).max() > _LEAST_METRES:
+        return False
+    crs = parse_crs(crs)
+    if crs.axis_info[0].unit_name != "metre" or (area := crs.area_of_use) is None:
+        return False
+    east, north = np.outer(np.median(places, axis=0), [1, 1000])
+    lon, lat = transform_points(east, north, crs, LONLAT)
+    span = (area.east - area.west) % 360 or 360
+    with np.errstate(invalid="ignore"):  # a point beyond the projection's domain is infinite
+        inside = ((lon - area.west) % 360 <= span) & (lat >= area.south) & (lat <= area.north)
+    return inside.tolist() == [False, True]
 
 
 def _could_be_degrees(x: Any, y: Any) -> bool:
