@@ -91,13 +91,20 @@ class Warp:
         strips = [block.columns[n : n + STRIP_COLUMNS] for n in range(0, width, STRIP_COLUMNS)]
         targets = [Window(block.rows, columns) for columns in strips]
         period = columns_round_the_globe(self.source)
-        if self.method == "sum" and self.source.crs is not self.target.crs:
-            # For a sum, GDAL moves the source's cells, and it counts longitudes from -180 only.
-            once = [window._replace(columns=window.columns[:period]) for window in windows]
+        moves_sums = self.method == "sum" and self.source.crs is not self.target.crs
+        if moves_sums:
+            # For a sum GDAL reprojects the source's cells, so each must be there once, none beyond
+            # a pole, and all longitudes between -180 and 180.
+            height = len(self.source.y)
+            once = [
+                Window(range(max(rows.start, 0), min(rows.stop, height)), columns[:period], turn)
+                for rows, columns, turn in windows
+            ]
             windows = _cut_at_antimeridian(once, self.source)
             targets = _cut_at_antimeridian(targets, self.target)
         for window in windows:
-            with self._in_memory(_evenly(window, self.source), layer.dtype) as source:
+            cells = _evenly(window, self.source)
+            with self._in_memory(_inset(cells) if moves_sums else cells, layer.dtype) as source:
                 _copy_window(layer, window, period, source)
                 warped = np.hstack([self._warp(source, target) for target in targets])
             if self.method == "sum":
@@ -174,6 +181,21 @@ def _evenly(window: Window, grid: Grid) -> Grid:
     x = grid.x[0] + window.turn + grid.width * np.array(window.columns)
     y = grid.y[0] - grid.height * np.array(window.rows)
     return Grid(x, y, grid.width, grid.height, grid.crs)
+
+
+def _inset(grid: Grid) -> Grid:
+    """The grid shrunk by a hair, and unevenly, so that every corner moves.
+
+    GDAL loses part of the sum of a cell that has a corner exactly on a pole or a central meridian.
+    """
+    before, after = 1e-7, math.e * 1e-7
+    west, _, _, north = grid.bounds
+    rows, columns = grid.shape
+    width = grid.width * (1 - (before + after) / columns)
+    height = grid.height * (1 - (before + after) / rows)
+    x = west + before * grid.width + width * (np.arange(columns) + 0.5)
+    y = north - before * grid.height - height * (np.arange(rows) + 0.5)
+    return Grid(x, y, width, height, grid.crs)
 
 
 def _cut_at_antimeridian(windows: list[Window], grid: Grid) -> list[Window]:

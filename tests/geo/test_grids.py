@@ -45,7 +45,7 @@ def test_a_sum_shares_each_cell_out_by_area(size, offset, first, side):
         ((5e5, 5.5e6, 9000, (10, 12), 32610), (-123.3, 50, 0.03, (50, 70))),
         ((3e6, -1e6, 1e5, (6, 6), 3832), (175, -7, 0.25, (40, 40))),  # across the antimeridian
         ((170, -5, 1, (10, 20)), (2e6, 0, 6e4, (35, 50), 3832)),
-        ((-180, 85, 1, (4, 360)), (-1.2e6, 1.2e6, 2e5, (12, 12), 3413)),  # round the pole
+        ((-180, 90, 5, (2, 72)), (-1.2e6, 1.2e6, 2e5, (12, 12), 3413)),  # up to the pole
     ],
 )
 def test_a_reprojected_sum_keeps_its_total(source, like):
