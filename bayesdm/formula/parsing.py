@@ -90,10 +90,8 @@ def parse_formula(
     formula = Formula(
         response, presence, plain, frozenset(reader.categorical), terms, reader.has_intercept
     )
-    roles = {name: "group" for t in formula.terms if t.role == "group" for name in t.columns}
-    for column, role in (roles | {response: "response"}).items():
-        if column in formula.predictors:
-            raise ValueError(
-                f"In {text!r}, {column!r} is the {role} and also a predictor. Remove one of them."
-            )
+    if response in formula.predictors:
+        raise ValueError(
+            f"In {text!r}, {response!r} is the response and also a predictor. Remove one of them."
+        )
     return formula

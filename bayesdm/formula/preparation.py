@@ -23,6 +23,7 @@ from bayesdm.formula.response import check_response, response_classes
 from bayesdm.formula.sources import TableSource
 from bayesdm.formula.terms.bias import Bias
 from bayesdm.formula.terms.features import Features
+from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.term import Term, merged_terms
 from bayesdm.formula.terms.trees import Trees
@@ -106,6 +107,7 @@ def prepare(
         crs=table.attrs.get("crs"),
         reserved=tuple(reserved),
     )
+    _refuse_groups_with_own_levels(design)
     x, y = encode_predictors(design, bare), encode_response(design, bare)
     if family.is_intensity:
         design, table = with_quadrature(design, table, y)
@@ -116,6 +118,21 @@ def prepare(
     training = Training(design, table, with_inputs(design, x, TableSource(table)), y)
     _check_offset(training)
     return training
+
+
+def _refuse_groups_with_own_levels(design: Design) -> None:
+    """A group may vary about a trend in its own number, as in `year + (1|year)`."""
+    categories = {p.name for p in design.predictors if p.levels is not None}
+    alone = {product[0].column for product in design.formula.products if len(product) == 1}
+    alone |= {name for t in design.terms_of(LinearTerm) if not t.is_main for name in t.predictors}
+    for term in design.terms_of(Grouped):
+        is_intercept = term.slope is None and not term.within
+        if is_intercept and term.column in categories & alone:
+            raise ValueError(
+                f"{term.column!r} is the group and also a predictor with a level for each group, "
+                f"which leaves {term} nothing to explain. Remove one of them, or for a trend, "
+                "make it a column of numbers."
+            )
 
 
 def _check_offset(training: Training) -> None:

@@ -16,6 +16,8 @@ from bayesdm.support.labels import ABSENT, PRESENT, Label, label_key, listing, m
 from bayesdm.support.warning import warn
 
 _SMALL_COUNT = 3
+# As a share of the rows.
+_FEW_ZEROS = 0.01
 
 
 def binary_or_gaussian(formula: Formula, table: pd.DataFrame, link: str | None = None) -> Family:
@@ -31,7 +33,9 @@ def default_family(formula: Formula, table: pd.DataFrame, link: str | None = Non
     family = binary_or_gaussian(formula, table, link)
     if family.is_binary:
         return family_named("point_process") if has_background(table, formula.response) else family
-    if not _looks_counted(table[formula.response].to_numpy(float)):
+    y = table[formula.response].to_numpy(float, na_value=np.nan)
+    if not _looks_counted(y):
+        _refuse_amounts_with_zeros(formula.response, y)
         return family
     warn(
         f"{formula.response!r} looks like counts, so it is fitted as negative binomial. Give "
@@ -45,6 +49,18 @@ def _looks_counted(y: np.ndarray) -> bool:
     if not np.isfinite(y).all() or y.min() < 0 or (y % 1).any():
         return False
     return bool(y.min() <= _SMALL_COUNT or y.mean() < 2 * y.std())
+
+
+def _refuse_amounts_with_zeros(name: str, y: np.ndarray) -> None:
+    """A measurement may happen to start at zero, but amounts pile up there."""
+    zeros = int(np.sum(y == 0))
+    if y.min() == 0 and (zeros > max(1, _FEW_ZEROS * len(y)) or y.mean() < y.std()):
+        raise ValueError(
+            f"{name!r} looks like amounts with zeros ({zeros:,} of {len(y):,} rows), for which a "
+            "Gaussian model would predict negative amounts. Use Hurdle, with one model of the "
+            "zeros and one of the amounts. If it is a measurement that could as well be negative, "
+            "give family='gaussian'."
+        )
 
 
 def stated_family(

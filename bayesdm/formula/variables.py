@@ -28,6 +28,8 @@ class Variables:
     # The columns of each row's size, such as its trials, and of its case weight.
     size: str | None = None
     weights: str | None = None
+    # The number of rows that a weight of 1 counts as.
+    weight_scale: float = 1.0
     coordinates: tuple[str, ...] = ()
     crs: str | None = None
     # Columns with another role, such as folds, which a refit needs too.
@@ -48,6 +50,12 @@ class Variables:
     def unordered_levels(self) -> np.ndarray:
         """Like `level_counts`, but 0 for an ordered category, which trees cut like a number."""
         return self.level_counts * np.array([not p.ordered for p in self.predictors], bool)
+
+    def case_weights(self, table: pd.DataFrame) -> np.ndarray | None:
+        """(row,): the number of rows that each counts as, if the table has the model's weights."""
+        if self.weights is None or self.weights not in table:
+            return None
+        return self.weight_scale * TableSource(table).numbers(self.weights)
 
     def position(self, name: str) -> int:
         require_names([name], self.names, "predictor")
@@ -73,11 +81,12 @@ class TrainingRows:
 
     @property
     def size(self) -> np.ndarray | None:
-        return self._numbers(self.design.size)
+        name = self.design.size
+        return None if name is None else TableSource(self.table).numbers(name)
 
     @property
     def weights(self) -> np.ndarray | None:
-        return self._numbers(self.design.weights)
+        return self.design.case_weights(self.table)
 
     @property
     def counts(self) -> np.ndarray:
@@ -98,9 +107,6 @@ class TrainingRows:
     def effect_scale(self) -> float:
         """The size of a typical effect on the link scale."""
         return float(self.net_response.std(ddof=1)) if self.design.family.link.is_identity else 1.0
-
-    def _numbers(self, name: str | None) -> np.ndarray | None:
-        return None if name is None else TableSource(self.table).numbers(name)
 
 
 class Draws(Protocol):

@@ -14,7 +14,7 @@ from bayesdm.forest.format import LEAF, Forest, make_forest
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.rows import Rows
 from bayesdm.graph.draws import Origin, TermDraw
-from bayesdm.graph.packing import NoRoomError
+from bayesdm.graph.packing import WORD_BYTES, NoRoomError
 from bayesdm.graph.variable import DrawSource
 from bayesdm.numeric.blocks import Block
 from bayesdm.samplers.backfit.chain import ForestPrior, forest_from_prior
@@ -25,7 +25,7 @@ from bayesdm.samplers.likelihood import slice_draw
 
 _BYTES_FOR_A_LEAF = 16
 # For the names of the packed arrays, and what is learned of the trees' prior.
-_SPARE_WORDS = 24
+_SPARE_WORDS = 32
 # A row of a continuous response can say as much as this many presences and absences.
 _MOST_INFORMATION = 25
 # Slice updates from a hyperparameter's start to a draw from its prior, and their width in logs.
@@ -94,7 +94,7 @@ class TermSource(DrawSource):
         set_bytes = self.trees.coded.level_count.max() / 6
         more_leaves = max(self.leaves - self.trees.prior.trees, 0)
         more_bytes = more_leaves * (_BYTES_FOR_A_LEAF + set_bytes)
-        return self.start.words + _SPARE_WORDS + math.ceil(more_bytes / 8)
+        return self.start.words + _SPARE_WORDS + math.ceil(more_bytes / WORD_BYTES)
 
     def draw_of(self, forest: Forest | None, parameters: dict[str, np.ndarray]) -> TermDraw:
         """From what a chain gives."""

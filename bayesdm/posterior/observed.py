@@ -35,7 +35,7 @@ class Observed:
         design, table = fit.design, cls.one_row_each(fit, table)
         has_size = design.size in table or fit.family.needs_size
         size = encode_optional(table, design.size if has_size else None)
-        weights = encode_optional(table, design.weights if design.weights in table else None)
+        weights = design.case_weights(table)
         return cls(fit, encode(design, table), encode_response(design, table), size, weights)
 
     @classmethod

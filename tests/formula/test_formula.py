@@ -64,7 +64,6 @@ def test_terms(text, terms):
         ("y ~ (0|g)", "nothing that varies"),
         ("y ~ (a*b|g)", "not allowed"),
         ("y ~ a:(1|g)", "with \\+ only"),
-        ("y ~ g + (1|g)", "group and also a predictor"),
         ("y ~ " + "(" * 50 + "a" + ")" * 50, "nest"),
     ],
 )

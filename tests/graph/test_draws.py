@@ -43,3 +43,9 @@ def test_trees_keep_gaps_levels_and_digits_far_from_zero(model):
     assert (back.origin, back.parameters) == (draw.origin, draw.parameters)
     expected = traverse(fit.forest, fit.rows.x)
     np.testing.assert_allclose(traverse(back.forest, fit.rows.x), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_draw_survives_a_trace_of_floats(seed):
+    arrays = {"a": np.random.default_rng(seed).normal(size=50)}
+    np.testing.assert_equal(unpack(pack(arrays).astype(np.float64)), arrays)

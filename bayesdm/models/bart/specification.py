@@ -12,6 +12,7 @@ from bayesdm.families.family import Family
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian, default_family, stated_family
+from bayesdm.formula.weighting import WEIGHTINGS, with_weighting
 from bayesdm.models.additive import AdditiveSpecification, even_chance
 from bayesdm.models.bart.balanced import fit_balanced
 from bayesdm.models.bart.priors import describe_priors, forest_prior, parameter_priors
@@ -66,7 +67,10 @@ class BART(AdditiveSpecification):
     trials
         The column that holds each row's number of trials, which makes the family "binomial".
     weights
-        A column of case weights. A row of weight 2 counts as two rows, and one of 0 as none.
+        A column of case weights. A row of weight 0 is left out.
+    weighting
+        "frequency": a row of weight 2 counts as two rows. "relative": only the weights' ratios
+        matter, as for areas. By default small whole numbers are frequencies, and fractions relative.
     sampler
         "backfit" (the default) or "pgbart".
     center, scale
@@ -118,6 +122,7 @@ class BART(AdditiveSpecification):
     link: str | None = None
     trials: str | None = None
     weights: str | None = None
+    weighting: str | None = None
     sampler: str | None = None
     center: float | None = None
     scale: float | None = None
@@ -148,6 +153,7 @@ class BART(AdditiveSpecification):
             self._check_number(name, 0, strict=True)
         self._check_choice("cuts", ("quantile", "uniform"))
         self._check_choice("sampler", (None, "backfit", "pgbart"))
+        self._check_choice("weighting", WEIGHTINGS)
         self._check_choice("sparse", (None, False, True))
         self._check_choice("balance", (False, True))
         self._check_text("family", "link", "trials", "weights")
@@ -217,7 +223,7 @@ class BART(AdditiveSpecification):
 
     def prepare(self, table: pd.DataFrame) -> Training:
         routes_gaps = self.chosen_sampler == "backfit" and not self.balance
-        return prepare(
+        training = prepare(
             self.formula,
             table,
             self._family,
@@ -225,6 +231,7 @@ class BART(AdditiveSpecification):
             size=self.trials,
             weights=self.weights,
         )
+        return with_weighting(training, self.weighting)
 
     def plan(self, training: Training) -> Plan:
         """What backfitting needs to start chains, and to put their draws together."""

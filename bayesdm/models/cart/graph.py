@@ -12,6 +12,7 @@ from bayesdm.formula.preparation import Training
 from bayesdm.graph.cart import SIGMA, CartSource
 from bayesdm.graph.draws import Origin, TermDraw
 from bayesdm.graph.evaluation import term_values
+from bayesdm.graph.packing import WORD_BYTES
 from bayesdm.graph.response import ROWS
 from bayesdm.graph.terms import add_draw, add_row_values, at_rows
 from bayesdm.graph.variable import Companion
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 TREE = "tree"
 # A split and its five surrogates, packed, apart from their sets of levels.
 _RULES, _BYTES_FOR_A_RULE = 6, 16
-_SPARE_WORDS = 64
+_SPARE_WORDS = 86
 
 
 def build_model(spec: "CART", training: Training) -> pm.Model:
@@ -40,7 +41,7 @@ def build_model(spec: "CART", training: Training) -> pm.Model:
         splits = min(len(y) / spec.limits.minbucket, 1 / max(classical.cp, 1 / len(y)))
         rule = _BYTES_FOR_A_RULE + design.unordered_levels.max()
         split_bytes = min(_RULES, len(design.predictors)) * rule + 16 * len(design.classes or [1])
-        words += _SPARE_WORDS + math.ceil(splits * split_bytes / 8)
+        words += _SPARE_WORDS + math.ceil(splits * split_bytes / WORD_BYTES)
     source = CartSource(origin, trees, y, words)
     with new_model(len(y)) as model:
         draw = add_draw(None, source, start.packed(words))

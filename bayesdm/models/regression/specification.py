@@ -14,6 +14,7 @@ from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import default_family, stated_family
 from bayesdm.formula.terms.linear import LinearTerm
+from bayesdm.formula.weighting import WEIGHTINGS, with_weighting
 from bayesdm.models.additive import AdditiveSpecification, even_chance
 from bayesdm.models.regression.coefficients import Regression, regression_of, spelling
 from bayesdm.models.regression.prior import Prior, as_priors
@@ -57,7 +58,10 @@ class GLM(AdditiveSpecification):
     trials
         The column that holds each row's number of trials, which makes the family "binomial".
     weights
-        A column of case weights. A row of weight 2 counts as two rows, and one of 0 as none.
+        A column of case weights. A row of weight 0 is left out.
+    weighting
+        "frequency": a row of weight 2 counts as two rows. "relative": only the weights' ratios
+        matter, as for areas. By default small whole numbers are frequencies, and fractions relative.
     priors
         A `Prior` for any term, for one level such as ``"soil[loam]"``, for ``"Intercept"``, or for
         a positive parameter of the family. By default standardised slopes are Normal(0, 2.5 s).
@@ -89,6 +93,7 @@ class GLM(AdditiveSpecification):
     link: str | None = None
     trials: str | None = None
     weights: str | None = None
+    weighting: str | None = None
     priors: Mapping[str, Prior] = field(default_factory=dict)
     group_scale: float | None = None
     ar1: str | None = None
@@ -102,6 +107,7 @@ class GLM(AdditiveSpecification):
         super().__post_init__()
         object.__setattr__(self, "priors", as_priors(self.priors))
         self._check_text("family", "link", *self.column_settings)
+        self._check_choice("weighting", WEIGHTINGS)
         self._check_number("group_scale", 0, strict=True)
         if self.group_scale is not None and not self.parsed_formula.has("group"):
             raise ValueError("group_scale needs a random intercept. Add (1|group) to the formula.")
@@ -151,6 +157,7 @@ class GLM(AdditiveSpecification):
             weights=self.weights,
             reserved=reserved,
         )
+        training = with_weighting(training, self.weighting)
         # The priors decide which columns have a coefficient.
         design, scaling = training.design, self.regression(training).terms.scaling
         lines = replace(design.terms_of(LinearTerm)[0], scaling=scaling)
