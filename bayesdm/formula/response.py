@@ -16,6 +16,7 @@ from bayesdm.support.labels import ABSENT, PRESENT, Label, label_key, listing, m
 from bayesdm.support.warning import warn
 
 _SMALL_COUNT = 3
+_ROWS_TO_SHOW_SKEW = 20
 # As a share of the rows.
 _FEW_ZEROS = 0.01
 
@@ -34,14 +35,21 @@ def default_family(formula: Formula, table: pd.DataFrame, link: str | None = Non
     if family.is_binary:
         return family_named("point_process") if has_background(table, formula.response) else family
     y = table[formula.response].to_numpy(float, na_value=np.nan)
-    if not _looks_counted(y):
-        _refuse_amounts_with_zeros(formula.response, y)
-        return family
-    warn(
-        f"{formula.response!r} looks like counts, so it is fitted as negative binomial. Give "
-        "family='negative_binomial' to confirm that, or another, such as 'poisson' or 'gaussian'."
-    )
-    return family_named("negative_binomial")
+    if _looks_counted(y):
+        warn(
+            f"{formula.response!r} looks like counts, so it is fitted as negative binomial. Give "
+            "family='negative_binomial' to confirm that, or another, such as 'poisson' or "
+            "'gaussian'."
+        )
+        return family_named("negative_binomial")
+    _refuse_amounts_with_zeros(formula.response, y)
+    if y.min() > 0 and _is_skewed(y):
+        warn(
+            f"{formula.response!r} looks like positive amounts, so it is fitted as gamma. Give "
+            "family='gamma' to confirm that, or another, such as 'gaussian'."
+        )
+        return family_named("gamma")
+    return family
 
 
 def _looks_counted(y: np.ndarray) -> bool:
@@ -51,10 +59,15 @@ def _looks_counted(y: np.ndarray) -> bool:
     return bool(y.min() <= _SMALL_COUNT or y.mean() < 2 * y.std())
 
 
+def _is_skewed(y: np.ndarray) -> bool:
+    """A Gaussian with this mean and sd would be negative more than one time in six."""
+    return bool(len(y) >= _ROWS_TO_SHOW_SKEW and y.mean() < y.std())
+
+
 def _refuse_amounts_with_zeros(name: str, y: np.ndarray) -> None:
     """A measurement may happen to start at zero, but amounts pile up there."""
     zeros = int(np.sum(y == 0))
-    if y.min() == 0 and (zeros > max(1, _FEW_ZEROS * len(y)) or y.mean() < y.std()):
+    if y.min() == 0 and (zeros > max(1, _FEW_ZEROS * len(y)) or _is_skewed(y)):
         raise ValueError(
             f"{name!r} looks like amounts with zeros ({zeros:,} of {len(y):,} rows), for which a "
             "Gaussian model would predict negative amounts. Use Hurdle, with one model of the "

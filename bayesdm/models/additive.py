@@ -167,6 +167,13 @@ class AdditiveSpecification(FormulaSpecification):
         family = self._family(self.parsed_formula, responses.to_frame(self.response))
         return self if family.is_binary else self.in_family(family)
 
+    def for_own_likelihood(self, responses: pd.Series) -> Self:
+        """A term's priors are in a measurement's own units, unless a family says otherwise."""
+        is_measured = responses.dtype.kind == "f" and (responses % 1 > 0).any()
+        if is_measured and responses.nunique() > 2 and not self.to_dict().get("family"):
+            return self.replace(family="gaussian")
+        return self
+
     def in_family(self, family: Family) -> Self:
         return self.replace(family=family.name)
 

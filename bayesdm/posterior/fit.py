@@ -259,7 +259,7 @@ class Fit:
 
     @cached_property
     def weights(self) -> np.ndarray | None:
-        return encode_optional(self.table, self.design.weights)
+        return self.design.case_weights(self.table)
 
     @cached_property
     def table(self) -> pd.DataFrame:

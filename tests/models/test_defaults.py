@@ -2,12 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 import bayesdm as bd
+from bayesdm.graph.variable import source_of
 
 QUIET = {"progressbar": False}
 BRIEF = {"chains": 1, "draws": 20, "tune": 20}
@@ -26,7 +28,9 @@ def plots(rows=120):
 @given(st.floats(1e-6, 1e6))
 def test_relative_weights_have_no_units(model, unit):
     table = plots()
-    weights = model("growth ~ rain", weights="km2").prepare(table.eval(f"km2 = km2 * {unit}")).weights
+    weights = (
+        model("growth ~ rain", weights="km2").prepare(table.eval(f"km2 = km2 * {unit}")).weights
+    )
     assert weights.sum() == pytest.approx(120 / (1 + stats.variation(table["km2"]) ** 2))
     np.testing.assert_allclose(weights / weights.sum(), table["km2"] / table["km2"].sum())
 
@@ -60,6 +64,24 @@ def test_amounts_with_zeros_are_not_taken_for_gaussian(model, zeros):
     with pytest.raises(ValueError, match=f"{zeros} of 120.*Hurdle.*family="):
         model("kg ~ rain").prepare(table)
     assert model("kg ~ rain", family="gaussian").prepare(table).design.family.is_gaussian
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_skewed_amounts_are_never_predicted_below_zero(model):
+    table = plots().assign(kg=lambda rows: np.exp(1.5 * rows["rain"]) * rows["km2"])
+    with pytest.warns(UserWarning, match="fitted as gamma"):
+        fit = model("kg ~ rain").refit(table, 0, **BRIEF)
+    dry = table[table["rain"] < -1]
+    ratio = bd.predict(fit, dry, **QUIET)["mean"].mean() / (100 * np.exp(1.5 * dry["rain"]).mean())
+    assert 0.6 < ratio < 1.6
+
+
+def test_a_term_of_amounts_keeps_its_priors_in_their_units():
+    table = plots().assign(kg=lambda rows: rows["km2"].mask(rows.index < 80, 0))
+    with pm.Model() as model:
+        bd.BART("kg ~ rain", trees=5).term("curve", table)
+    source = source_of(model["curve_draw"])
+    assert source.trees.prior.center == pytest.approx(table["kg"].max() / 2)
 
 
 def test_a_measurement_may_start_at_zero():

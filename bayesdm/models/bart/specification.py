@@ -60,7 +60,8 @@ class BART(AdditiveSpecification):
     family
         "bernoulli", "binomial", "gaussian", "poisson", "negative_binomial", "gamma" or
         "point_process". By default two values are Bernoulli, or a point process if one is
-        background; whole numbers near zero are negative binomial; and the rest are Gaussian.
+        background; whole numbers near zero are negative binomial; skewed positive amounts are
+        gamma; and the rest are Gaussian. Amounts with zeros need a `Hurdle`.
     link
         "probit", "logit" or "cloglog". By default probit for a Bernoulli response, and logit
         with `trials` or `weights`.
@@ -70,7 +71,7 @@ class BART(AdditiveSpecification):
         A column of case weights. A row of weight 0 is left out.
     weighting
         "frequency": a row of weight 2 counts as two rows. "relative": only the weights' ratios
-        matter, as for areas. By default small whole numbers are frequencies, and fractions relative.
+        matter. By default small whole numbers are frequencies, and fractions are relative.
     sampler
         "backfit" (the default) or "pgbart".
     center, scale

@@ -87,6 +87,8 @@ class UserTerm:
         if not self._has_response and (stand_in := spec.without_response()):
             with_sd_of_1 = np.sqrt(3) * np.linspace(-1, 1, len(table))
             spec, table = stand_in, table.assign(**{spec.response: with_sd_of_1})
+        elif self._has_response:
+            spec = spec.for_own_likelihood(table[spec.response])
         if isinstance(training := training_if_any(spec, table), NewRowsOnly):
             return training
         if len(training.y) != len(table):

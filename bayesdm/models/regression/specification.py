@@ -61,7 +61,7 @@ class GLM(AdditiveSpecification):
         A column of case weights. A row of weight 0 is left out.
     weighting
         "frequency": a row of weight 2 counts as two rows. "relative": only the weights' ratios
-        matter, as for areas. By default small whole numbers are frequencies, and fractions relative.
+        matter. By default small whole numbers are frequencies, and fractions are relative.
     priors
         A `Prior` for any term, for one level such as ``"soil[loam]"``, for ``"Intercept"``, or for
         a positive parameter of the family. By default standardised slopes are Normal(0, 2.5 s).
