@@ -83,7 +83,7 @@ def _is_numbers(area: Any) -> bool:
 
 
 def _is_in_degrees(box: Box, grid: Grid) -> bool:
-    """Whether these are degrees on a grid that is not: nobody means a plot at its very origin."""
+    """Whether a box on a projected grid is in degrees. As metres it would lie at the origin."""
     fits = max(abs(box.west), abs(box.east)) <= 360 and max(abs(box.south), abs(box.north)) <= 90
     return fits and grid.crs is not None and not is_lonlat(grid.crs)
 
@@ -110,7 +110,7 @@ def _box_of(polygons: Polygons, grid: Grid) -> Box | None:
     dense = shapely.segmentize(polygons.shapes, max(east - west, north - south) / _OUTLINE_STEPS)
     x, y = shapely.get_coordinates(dense).T
     outline = transform_points(x, y, polygons.crs, grid.crs)
-    # An outline does not bound what it holds round a pole, or where a projection ends.
+    # Near a pole or a projection's edge the interior reaches beyond the outline, so add cells.
     x, y = sample_cells(grid, 65)
     held = polygons.find(x, y, grid.crs) >= 0
     x, y = np.append(outline[0], x[held]), np.append(outline[1], y[held])

@@ -1,4 +1,4 @@
-"""Which cells of a grid lie under a box or under another grid, on a globe that has no edge."""
+"""Which cells of a grid lie under a box or under another grid, also across the antimeridian."""
 
 import math
 from typing import Any, NamedTuple

@@ -21,18 +21,19 @@ from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.time_axes import with_dates, with_time_named
 from bayesdm.support.warning import warn
 
+_LENGTH = re.compile(r"k?m|(kilo)?met(er|re)s?|f(ee|oo)?t", re.I)
 _DEGREES = re.compile(r"(?:^|_)[xtuv]?(lat|lon)(?:itude|gitude|g)?(?:$|_)", re.I)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How each file is read. `align` takes its layers, their origin, and this."""
+    """How each file is read. `align` is called with its layers, its name and this object."""
 
     rename: dict[str, str] = field(default_factory=dict)
     crs: Any = None
     nodata: tuple[float, ...] | None = None
     align: Callable[[xr.Dataset, str, "Reading"], xr.Dataset] | None = None
-    keys: tuple[str, ...] = ()  # of the mappings that hold the file, from the innermost
+    keys: tuple[str, ...] = ()  # the file's key in each nested mapping, innermost first
 
     def names_of(self, name: str) -> list[str]:
         """The names that a layer may end with, once keys are cut from it as from bio1_2018."""
@@ -112,7 +113,8 @@ def with_likely_crs(layers: xr.Dataset) -> xr.Dataset:
             "with cdo remapbil."
         )
     in_range = np.abs(grid.y).max() <= 90 and grid.x.min() >= -180 and grid.x.max() <= 360
-    if grid.crs is not None or not in_range:
+    in_lengths = _LENGTH.fullmatch(str(layers["x"].attrs.get("units")))
+    if grid.crs is not None or in_lengths or not in_range:
         return layers
     warn(
         "The layers record no CRS. Their coordinates fit longitude and latitude, so WGS 84 is "

@@ -48,7 +48,7 @@ def masked(layer: xr.DataArray, nodata: tuple[float, ...] | None) -> xr.Variable
 
 
 def _as_read(codes: list[float], stored: Mapping, dtype: np.dtype) -> np.ndarray:
-    """Stored codes as unpacking leaves them. Huge ones are masked in any case."""
+    """The codes after scale and offset. Huge ones are left out, as they are always masked."""
     return _unpack(np.array([code for code in codes if abs(code) < _HUGE]), stored).astype(dtype)
 
 
@@ -134,7 +134,7 @@ def _packed_type(layer: xr.DataArray) -> np.dtype:
 
 
 def _are_packed(limits: np.ndarray, given: np.dtype, packed: np.dtype, stored: Mapping) -> bool:
-    """By the CF conventions limits of the stored type are packed. Others must show it."""
+    """Whether limits are in packed units: by their type, as CF says, or else by their size."""
     if given.itemsize == packed.itemsize and (given.kind == "f") == (packed.kind == "f"):
         return True
     if packed.kind not in "iu" or (limits % 1 != 0).any():

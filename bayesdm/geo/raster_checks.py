@@ -36,7 +36,7 @@ def check_raster(file: Any) -> None:
 
 
 def _check_ascii_grid(file: Any) -> None:
-    """GDAL takes any word for 0, and fills rows by counting, so that one cell more shears all."""
+    """GDAL reads any word as 0, and one extra cell in a row shifts all the later rows."""
     known = _FRACTIONAL_WORDS if file.dtypes[0].startswith("float") else set()
     lengths = Counter[int]()
     with open(file.name, encoding="latin-1") as lines:

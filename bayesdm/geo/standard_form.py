@@ -161,7 +161,7 @@ def _unpacked(layer: xr.Variable) -> xr.Variable:
         variable.attrs.setdefault("_FillValue", nodata)
     if not any(key in variable.attrs for key in _PACKING):
         return variable
-    # What the file declared still matters: it says whether -9999 is a value like any other.
+    # Keep the declared nodata value: where there is one, -9999 is not guessed to be nodata.
     kept = {"_FillValue", "preferred_chunks", "dtype", "has_legend"} - variable.attrs.keys()
     variable.encoding = {key: value for key, value in variable.encoding.items() if key in kept}
     alone = xr.Dataset({"layer": variable})

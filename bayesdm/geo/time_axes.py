@@ -30,7 +30,7 @@ def with_time_named(layers: xr.Dataset, in_file: bool = False) -> xr.Dataset:
     [(dim, name)] = found.items()
     if "time" in layers.dims and dim != "time":
         return layers
-    if name != "time":  # any other "time" is that of a model's run, not of the weather
+    if name != "time":  # another variable called "time" is then the start of the forecast
         layers = layers.drop_vars("time", errors="ignore")
     steps = layers[name].variable
     layers = layers.drop_vars([name]).rename({} if dim == "time" else {dim: "time"})

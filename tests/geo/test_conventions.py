@@ -121,3 +121,8 @@ def test_a_curvilinear_grid_is_refused_at_any_size(names, as_coordinates):
     data = data.assign_coords(y=range(400), x=range(3)).set_coords(names if as_coordinates else [])
     with pytest.raises(ValueError, match="axes are not longitude and latitude"):
         bd.open_layers(data)
+
+
+def test_a_small_plot_in_metres_is_not_taken_for_degrees():
+    axes = {axis: (axis, [5.0, 15], {"units": "m"}) for axis in "xy"}
+    assert layers_crs(bd.open_layers(xr.Dataset({"a": (("y", "x"), np.eye(2))}, axes))) is None
