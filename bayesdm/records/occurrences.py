@@ -46,8 +46,8 @@ def read_occurrences(
     Parameters
     ----------
     source
-        A CSV, TSV or xlsx file, a GBIF download, a GIS file of points, a DataFrame or a
-        GeoDataFrame.
+        A CSV, TSV or xlsx file, a download's zip, a Darwin Core archive, a GIS file of points, a
+        DataFrame or a GeoDataFrame.
     x, y
         The coordinate columns, if they have none of the usual names.
     crs
@@ -136,13 +136,15 @@ def _read_status(
     read = name or ("presence" if {AREA_COLUMN, "presence"} <= set(table.columns) else None)
     found: Any = None
     if read:
-        found = status.presences(_column_of_numbers(table, read, decimal)).rename(read)
+        cells = with_numbers(table[[read]], [read], decimal, labels=[read])  # words are expected
+        found = status.presences(cells[read]).rename(read)
     is_background = status.background_points(table, found)
     if name:
         records["presence"] = found.mask(is_background, 0)
         reasons = {"neither present nor absent": records["presence"].isna().to_numpy()}
     else:
         reasons = {"recorded as absent": status.recorded_absent(table) & ~is_background}
+    reasons["doubtful"] = status.unconfirmed(table)
     if choice is False:
         reasons["pseudo-absence"] = is_background
     elif is_background.any():
@@ -151,15 +153,13 @@ def _read_status(
         reasons["absence among background points"] = is_absent
         records[AREA_COLUMN] = is_background.astype(float)
         if AREA_COLUMN in table:
-            records[AREA_COLUMN] = _column_of_numbers(table, AREA_COLUMN, decimal)
+            records[AREA_COLUMN] = with_numbers(table[[AREA_COLUMN]], [AREA_COLUMN], decimal)[
+                AREA_COLUMN
+            ]
     elif not name:
         others = table.drop(columns=[*carried, "x", "y"], errors="ignore")
-        status.warn_of_unread_survey(others[~reasons["recorded as absent"]])
+        status.check_for_unread_survey(others[~reasons["recorded as absent"]])
     return reasons, is_background
-
-
-def _column_of_numbers(table: pd.DataFrame, name: str, decimal: str | None) -> pd.Series:
-    return with_numbers(table[[name]], [name], decimal)[name]
 
 
 def leave_out(records: pd.DataFrame, reasons: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -190,7 +190,9 @@ def _named(table: pd.DataFrame, choice: Any) -> Any:
 
 
 def _coordinate_faults(x: np.ndarray, y: np.ndarray, crs: Any) -> dict[str, np.ndarray]:
-    missing = ~np.isfinite(x + y) | (is_nodata_code(x) & is_nodata_code(y))
+    # Off Ireland -9 is a real longitude, but not beside a latitude of -9.
+    is_code_x, is_code_y = is_nodata_code(x), is_nodata_code(y)
+    missing = ~np.isfinite(x + y) | np.where(x == y, is_code_x | is_code_y, is_code_x & is_code_y)
     if crs is None or not crs.is_geographic:
         return {"no coordinates": missing}
     impossible = ~missing & ((np.abs(y) > 90) | (np.abs(x) > 360))

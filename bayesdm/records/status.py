@@ -19,6 +19,7 @@ from bayesdm.support.labels import (
     listing,
     means_background,
 )
+from bayesdm.support.numbers import is_number
 from bayesdm.support.warning import warn
 
 # Spellings without case, punctuation or units.
@@ -26,12 +27,22 @@ _AGAINST_BACKGROUND = ["presbg", "presencebackground", "presback"]
 _PRESENCE_NAMES = ["presence", "present", "presenceabsence", "presabs", "pres", "pa", "occ"]
 _PRESENCE_NAMES += ["occurrence", "occupied", "detected", "detection", "speciesobserved", "prab"]
 _STATUS_NAMES = ["occurrencestatus", "individualcount", "observationcount", "count", "abundance"]
-_STATUS_NAMES += ["organismquantity"]
+_STATUS_NAMES += ["organismquantity", "howmany", "numberofindividuals"]
+_UNCONFIRMED = ["doubtful", "excluded"]  # in GBIF's vocabulary for occurrenceStatus
+_ROUGH_COUNT = re.compile(r"(>=?|~|ca?\.?)? ?[1-9]\d*(\+| ?- ?\d+)?")  # such as >10, 50+ or 2-5
 # In a column with such a name, it is the ones that are no presences.
 _BACKGROUND_FLAG = re.compile(r"(is)?(pseudo(abs[a-z]*)?|background|bg)(point)?")
 _ABSENCE_FLAG = re.compile(r"(is)?(absent|absence|notfound|notdetected|unoccupied|vacant)")
 # Columns of GBIF, iNaturalist and eBird, whose own columns of true and false are no survey.
 _DOWNLOAD_MARKS = ["gbifid", "qualitygrade", "globaluniqueidentifier", "submissionid"]
+# Columns of true and false that describe a record, and those that tell how a search ended.
+_ATTRIBUTE = re.compile(
+    r"has.+|.*(captive|cultivated|fossil|obscured|sensitive|verified|valid|approved|reviewed"
+    r"|geoprivacy|reported|issues?|sex|native|dropped|marine|brackish|freshwater|terrestrial).*"
+)
+_OUTCOME = re.compile(
+    r"(is|was)?(seen|found|obs|observed|caught|heard|resp|response|outcome|status)"
+)
 _PLAINLY_PRESENT = {"present", "presence", "presences", "pres", "occupied", "detected", "used"}
 
 
@@ -54,9 +65,7 @@ def presences(column: pd.Series) -> pd.Series:
         _check_counts(column)
         found = (column > 0).astype(float).mask(column.isna())
     else:
-        zeros = ABSENT.union(filter(means_background, distinct_words(column)))
-        meanings = dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(zeros, 0.0)
-        found = as_words(column).map(meanings).astype(float)
+        found = as_words(column).map(_meanings(column)).astype(float)
         if len(unknown := column[found.isna() & column.notna()]):
             raise ValueError(
                 f"Column {column.name!r} has {listing(unknown.unique())}, first in row "
@@ -66,6 +75,27 @@ def presences(column: pd.Series) -> pd.Series:
     return 1 - found if _is_flag_of_no_presence(column) else found
 
 
+def _meanings(column: pd.Series) -> dict[str, float]:
+    """1 or 0 for each word or count in the column that says which it is."""
+    words = distinct_words(column)
+    amounts = {word for word in words if is_number(word) and not word.startswith("-")}
+    zeros = {word for word in amounts if not re.search("[1-9]", word)}
+    counts = (amounts - zeros).union(filter(_ROUGH_COUNT.fullmatch, words))
+    # eBird's X is a bird that was not counted. Among ones and zeros, X may be a visit not made.
+    if counts != {"1"} or _holds_counts(column):
+        counts.add("x")
+    if counts - {"x"} <= {"1", "99", "999", "9999"} and not _holds_counts(column):
+        counts -= {"99", "999", "9999"}
+    zeros |= ABSENT.union(filter(means_background, words))
+    return dict.fromkeys(PRESENT | counts, 1.0) | dict.fromkeys(zeros, 0.0)
+
+
+def _holds_counts(column: pd.Series) -> bool:
+    return bool(
+        re.search("count|abund|number|individ|quantity|howmany|^n$", column_key(column.name))
+    )
+
+
 def _check_counts(column: pd.Series) -> None:
     values = set(column.dropna().unique())
     if (codes := values & {99, 999, 9999}) and values - codes == {0, 1}:
@@ -73,10 +103,11 @@ def _check_counts(column: pd.Series) -> None:
             f"Column {column.name!r} has {listing(codes)} among its ones and zeros, which looks "
             "like a code for nodata. Leave those cells empty."
         )
-    if values == {1, 2}:
-        warn(
-            f"Column {column.name!r} holds only 1 and 2, which are read as counts, so every record "
-            "is a presence. If they are codes, write 1 for a presence and 0 for an absence."
+    if values == {1, 2} and not _holds_counts(column):
+        raise ValueError(
+            f"Column {column.name!r} holds only 1 and 2. If they are codes, write 1 for a presence "
+            "and 0 for an absence. If they are counts, every record is a presence: pass "
+            "presence=False."
         )
 
 
@@ -127,18 +158,36 @@ def recorded_absent(table: pd.DataFrame) -> np.ndarray:
     return absent
 
 
-def warn_of_unread_survey(table: pd.DataFrame) -> None:
+def unconfirmed(table: pd.DataFrame) -> np.ndarray:
+    """The records that their publisher doubts, or has found to be mistaken."""
+    flags = [
+        has_word(table[name], _UNCONFIRMED) for name in columns_called(table, ["occurrencestatus"])
+    ]
+    return np.any([np.zeros(len(table), bool), *flags], axis=0)
+
+
+def check_for_unread_survey(table: pd.DataFrame) -> None:
     """A column of ones and zeros under an unusual name, such as the species', may be a survey."""
     if columns_called(table, _DOWNLOAD_MARKS):
         return
-    for name, words in _columns_of_few_words(table).items():
-        if len(words) == 2 and (words & _PLAINLY_PRESENT or (words & PRESENT and words & ABSENT)):
-            present = min(words & PRESENT)
-            warn(
-                f"Every record is taken as a presence. If {present!r} in column {name!r} marks the "
-                f"presences among absences, pass presence={name!r}; if not, presence=False."
-            )
-            return
+    flags = {
+        name: words
+        for name, words in _columns_of_few_words(table).items()
+        if len(words) == 2 and (words & _PLAINLY_PRESENT or (words & PRESENT and words & ABSENT))
+        if not _ATTRIBUTE.fullmatch(column_key(name))
+    }
+    if not flags:
+        return
+    outcomes = [name for name in flags if _OUTCOME.fullmatch(column_key(name))]
+    name = (outcomes or list(flags))[0]
+    advice = (
+        f"If {min(flags[name] & PRESENT)!r} in column {name!r} marks the presences among absences, "
+        f"pass presence={name!r}; if every record is a presence, presence=False."
+    )
+    # Where each row names its species, another column is seldom named after one.
+    if outcomes or species_column(table) is None:
+        raise ValueError(f"The records may be a survey. {advice}")
+    warn(f"Every record is taken as a presence. {advice}")
 
 
 def _columns_of_few_words(table: pd.DataFrame) -> dict[str, set[str]]:

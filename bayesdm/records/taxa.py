@@ -12,10 +12,21 @@ from bayesdm.support.columns import find_column
 from bayesdm.support.labels import label_key, listing, require_names
 
 _COLUMN_NAMES = ["species", "spid", "speciesname", "scientificname", "taxon", "taxonname"]
-_BINOMIAL = re.compile(r"([A-Z][a-z]+([ _])(?!(?:spp?|cf|aff|x)[ _])[a-z][a-z-]+)\2(.+)")
-# After a binomial, these show that the name is Latin: a rank, or an author such as L. or (Say).
-_RANK_OR_AUTHOR = re.compile(r"(subsp|ssp|var|subvar|f|forma)[. _]|\([A-Z]|[A-Z].*(\.|\d{4})")
-_HYBRID_OR_DOUBT = re.compile(r"(^|[ _])x[ _]|[\N{MULTIPLICATION SIGN}/]")
+# A genus, perhaps a subgenus in brackets, an epithet, and the rest.
+_BINOMIAL = re.compile(
+    r"([A-Z][a-zë]+)([ _])(?:\([A-Z][a-z]*\.?\)\2)?(?!(?:spp?|cf|aff|x)(?:[ _]|$))([a-z][a-zë-]+)"
+    r"(?:\2(.+))?"
+)
+_RANK = r"(?:subsp|ssp|var|subvar|f|forma)[. _]+"
+_PARTICLE = r"(?:d['\u2019]|(?:d[aeiu]|de[lnr]|della|dos|l[ae]|te[nr]|v[ao]n)[ _])"
+# After a binomial, these show that the name is Latin: a rank, a year, or an author such as L.
+_RANK_OR_AUTHOR = re.compile(
+    rf"{_RANK}|.*\b\d{{4}}\b|\({_PARTICLE}*[^\W\da-z]|{_PARTICLE}*[^\W\da-z].*(\.| & | ex )"
+)
+_SUBSPECIES = re.compile(
+    rf"(?:(?:.*[ _])?{_RANK}|(?!{_PARTICLE}|sensu|auct|agg))(?!(?:ex|et)\b)([a-z][a-z-]+)(?![a-z.])"
+)
+_HYBRID_OR_DOUBT = re.compile(r"(^|[ _])x[ _]|\N{MULTIPLICATION SIGN}|^/|/ ?[A-Z]")
 
 
 def species_column(table: pd.DataFrame) -> Any:
@@ -32,21 +43,43 @@ def species_name(name: Any) -> str:
 def species_names(column: pd.Series, wanted: Sequence[str] = ()) -> pd.Series:
     """Each row's species, without its subspecies or author, unless that is what is `wanted`."""
     spelt = {one: species_name(one) for one in column.dropna().unique()}
-    known = {*spelt.values(), *wanted}
-    species = {one: _species_of(name, known, wanted) for one, name in spelt.items()}
-    return column.map(species).astype(object)
+    known = {_key(name) for name in [*spelt.values(), *wanted]}
+    known |= {_key(_taxon(name, set())[0]) for name in [*spelt.values(), *wanted]}
+    asked = {tuple(map(_key, _taxon(name, known))): name for name in wanted}
+    taxa = {name: _taxon(name, known) for name in spelt.values()}
+    # Of spellings that differ in case or underscores, the one most like "Abies alba" is used.
+    usual: dict[str, str] = {}
+    for name, _ in sorted(taxa.values(), key=lambda t: (t[0] != t[0].capitalize(), t[0])):
+        usual.setdefault(_key(name), name)
+
+    def species_of(name: str) -> str:
+        species, subspecies = map(_key, taxa[name])
+        if name in wanted:
+            return name
+        return asked.get((species, subspecies)) or asked.get((species, "")) or usual[species]
+
+    return column.map({one: species_of(name) for one, name in spelt.items()}).astype(object)
 
 
-def _species_of(name: str, known: set[str], wanted: Sequence[str]) -> str:
-    match = _BINOMIAL.fullmatch(name)
-    if name in wanted or not match or _HYBRID_OR_DOUBT.search(match[3]):
-        return name
-    binomial, rest = match[1], match[3]
-    if subspecies := [one for one in wanted if one != binomial and name.startswith(f"{one} ")]:
-        return subspecies[0] if subspecies[0].startswith(binomial) else name
+def _key(name: str) -> str:
+    """What spellings of one name share. In a code of one word, case may matter."""
+    spaced = name.replace("_", " ")
+    return spaced.casefold() if " " in spaced else name
+
+
+def _taxon(name: str, known: set[str]) -> tuple[str, str]:
+    """The binomial and the subspecies' epithet, if any. Other names are left whole."""
+    if not (match := _BINOMIAL.fullmatch(name)):
+        return name, ""
+    binomial, rest = match[1] + match[2] + match[3], match[4]
+    if not rest:
+        return binomial, ""
     # "Great blue heron" has the form of a trinomial, but nobody lists a "Great blue".
-    is_latin = _RANK_OR_AUTHOR.match(rest) or (binomial in known and re.match(r"[^\W\d_]{3}", rest))
-    return binomial if is_latin else name
+    is_listed = _key(binomial) in known and re.match(r"[(\[]|[^\W\d_]['.\u2019 ]?[^\W\d_]{2}", rest)
+    if _HYBRID_OR_DOUBT.search(rest) or not (is_listed or _RANK_OR_AUTHOR.match(rest)):
+        return name, ""
+    subspecies = _SUBSPECIES.match(rest)
+    return binomial, subspecies[1] if subspecies else ""
 
 
 def other_species(
@@ -61,7 +94,11 @@ def other_species(
     if column is None:
         raise ValueError(f"species= needs a column 'species', not {listing(table.columns)}.")
     wanted = [] if species is None else [species_name(one) for one in np.atleast_1d(species)]
-    names = species_names(table[column], wanted)
+    given = table[column]
+    # GBIF leaves `species` empty in a record that is identified only to its genus.
+    if (in_full := find_column(table, ["scientificname"])) is not None:
+        given = given.astype(object).fillna(table[in_full])
+    names = species_names(given, wanted)
     found = names[~is_background].dropna().unique()
     if species is None:
         if len(found) > 1:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesdm.support.labels import listing, require_names
+from bayesdm.support.labels import label_key, listing, require_names
 from bayesdm.support.warning import warn
 
 
@@ -22,7 +23,7 @@ def visits_from_wide(
         `y_2` or `date3`. The other columns are repeated for each visit.
     per_visit
         The stems of the numbered columns, the response first. A visit whose response is empty
-        was not made, and gets no row.
+        was not made, and gets no row. The response's columns may be headed by bare numbers.
     site
         The column that names the sites. By default a new one, "site", holds the table's index.
 
@@ -38,7 +39,11 @@ def visits_from_wide(
     2     1        520      1  1.0
     """
     stems = [per_visit] if isinstance(per_visit, str) else list(per_visit)
-    numbered = {stem: _numbered_columns(wide, stem) for stem in stems}
+    if isinstance(wide.columns, pd.MultiIndex):  # pandas' pivot of several columns gives (y, 1)
+        wide = wide.set_axis([".".join(filter(None, map(label_key, n))) for n in wide], axis=1)
+    if site is not None and site in wide.index.names and site not in wide:
+        wide = wide.reset_index(site)
+    numbered = {stem: _numbered_columns(wide, stem, stem == stems[0]) for stem in stems}
     numbers = sorted(numbered[stems[0]])
     for stem, columns in numbered.items():
         if sorted(columns) != numbers:
@@ -70,10 +75,13 @@ def visits_from_wide(
     return visits.reset_index(drop=True)
 
 
-def _numbered_columns(wide: pd.DataFrame, stem: str) -> dict[int, str]:
-    pattern = re.compile(rf"{re.escape(stem)}[._ -]?(\d+)", re.IGNORECASE)
-    matches = [match for name in wide.columns if (match := pattern.fullmatch(str(name)))]
-    columns = {int(match[1]): match[0] for match in matches}
+def _numbered_columns(wide: pd.DataFrame, stem: str, may_be_bare: bool) -> dict[int, Any]:
+    def headed(start: str) -> list[tuple[int, Any]]:
+        pattern = re.compile(rf"{start}(\d+)", re.IGNORECASE)
+        return [(int(hit[1]), name) for name in wide if (hit := pattern.fullmatch(label_key(name)))]
+
+    matches = headed(rf"{re.escape(stem)}[._ -]?") or (headed("") if may_be_bare else [])
+    columns = dict(matches)
     if not columns or len(columns) < len(matches):
         raise ValueError(
             f"{stem!r} needs one column for each visit, such as {stem}.1 and {stem}.2, but the "

@@ -17,6 +17,7 @@ DEGREE_NAMES = [
         ["latitude", "lat", "latitud", "latwgs", "gpslatitude"],
     ),
     (["declon", "declong", "ddlon", "ddlong", "locationlong"], ["declat", "ddlat", "locationlat"]),
+    (["shootlong", "shootlon", "shootlongitude"], ["shootlat", "shootlatitude"]),  # DATRAS
 ]
 PLANE_NAMES = [
     (

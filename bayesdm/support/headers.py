@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -31,24 +31,28 @@ def header_position(rows: Sequence[Sequence[str]]) -> int | None:
     return next((position for position in above if len(filled[position]) >= wide), None)
 
 
+def refuse_table_above(rows: Iterable[Sequence[str]], file_name: str) -> None:
+    """A narrow table above a wider one would be skipped, as if it were notes."""
+    notes = [row for row in rows if row and not row[0].startswith("#")]
+    if sum(sum(is_number(cell.strip()) for cell in row) >= 2 for row in notes[:-1]) >= 5:
+        raise ValueError(
+            f"{file_name} holds several tables: there are rows of numbers above the header of the "
+            "widest. Save each table by itself."
+        )
+
+
 def with_header(rows: pd.DataFrame, header: list[str], file_name: str) -> pd.DataFrame:
     """The columns that have a heading, under it."""
     names = [name.strip() for name in header]
     surplus = rows.iloc[:, len(names) :].notna().any(axis=1)
     if surplus.any():
-        # R's write.table starts every row with its number, and gives that column no heading.
-        if not (rows.shape[1] == len(names) + 1 and _counts_up(rows[0])):
-            raise ValueError(
-                f"Row {surplus.argmax() + 1} of {file_name} has more cells than the header has "
-                f"names ({len(names)}). Put quotes round values that contain the separator."
-            )
-        names = ["", *names]
+        raise ValueError(
+            f"Row {surplus.argmax() + 1} of {file_name} has more cells than the header has names "
+            f"({len(names)}). Put quotes round values that contain the separator, and give every "
+            "column a heading, that of row names too."
+        )
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"{file_name} has several columns called {listing(repeated)}.")
     # Columns without a name are row numbers, or a spreadsheet's margin.
     named = {position: name for position, name in enumerate(names) if name}
     return rows[list(named)].rename(columns=named)
-
-
-def _counts_up(column: pd.Series) -> bool:
-    return column.astype(str).tolist() == [str(number) for number in range(1, len(column) + 1)]

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,17 @@ NO = {"0", "false", "f", "no", "n"}
 # Labels, in lower case, that say by themselves whether a species was found.
 PRESENT = YES | {"present", "presence", "p", "detected", "occupied"}
 PRESENT |= {"presences", "pres", "found", "seen", "observed", "occurrence", "used"}
-ABSENT = NO | {"absent", "absence", "a", "not detected", "unoccupied"}
-ABSENT |= {"absences", "abs", "undetected", "not found", "not seen", "not observed", "vacant"}
-ABSENT |= {"not present", "non-detection", "nondetection"}
-ABSENT |= {"background", "pseudo-absence", "pseudoabsence"}
+PRESENT |= {"positive", "caught", "presente", "presencia", "présent", "présence"}
+ABSENT = NO | {"absent", "absence", "a", "unoccupied", "absences", "abs", "undetected", "vacant"}
+ABSENT |= {"negative", "unseen", "unobserved", "ausente", "ausencia", "background"}
+_NEGATED = ["detected", "detect", "detection", "found", "seen", "observed", "present", "caught"]
+# Darwin Core writes notDetected, and others not_detected or non-detection.
+ABSENT |= {
+    joint.join(words)
+    for words in [*product(["not", "non", "no"], _NEGATED), ("pseudo", "absence")]
+    for joint in ("", " ", "_", "-", ".")
+}
+_VOCABULARY = re.compile(r"^https?://\S+[/#](?=[a-z_]+$)")  # a term may be given by its address
 _ZERO_OR_ONE = re.compile(r"[01][.,]0+")  # as they are spelt in a column that is still text
 _BACKGROUND = re.compile(r"pseudo([ _.-]?abs[a-z]*)?|back ?ground|bg|bkg|random|available")
 
@@ -53,7 +61,7 @@ def has_word(column: pd.Series, words: Collection[str]) -> np.ndarray:
 
 
 def _word(value: Any) -> str:
-    word = label_key(value).strip().lower()
+    word = _VOCABULARY.sub("", label_key(value).strip().lower())
     return word[0] if _ZERO_OR_ONE.fullmatch(word) else word
 
 

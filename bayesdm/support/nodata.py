@@ -12,6 +12,9 @@ _NINES = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999
 _INTEGER_LIMITS = [-32768, -32767, -(2**31), 1 - 2**31, 32767, 65535, 2**31 - 1, 2**32 - 1]
 # As float32, because a code that came from a raster has been rounded to that.
 _CODES = np.array([*np.negative(_NINES), *_NINES[3:], *_INTEGER_LIMITS, -8888], np.float32)
+# ICES writes -9 for a gap. These are often real values too, so they need more evidence.
+_SMALL_CODES = np.array([-9, -9.9, -9.99], np.float32)
+_FREEZING_SEA = -2  # °C, the least value of anything that surveys with those codes measure
 _FLOAT_FILL = 9.9e19  # climate models write 1e20, netCDF 9.97e36 and GDAL -3.4e38
 
 
@@ -20,6 +23,28 @@ def is_nodata_code(values: np.ndarray, known: tuple[float, float] | None = None)
 
     Those are the other values, and the range `known` from elsewhere, such as a model's training.
     """
+    is_code = _is_large_code(values, known)
+    with np.errstate(over="ignore"):
+        suspect = np.isin(values.astype(np.float32), _SMALL_CODES)
+    if suspect.any():
+        real = np.append(values[~suspect & ~is_code & np.isfinite(values)], known or ())
+        is_code |= suspect & _small_code_stands_apart(int(suspect.sum()), real)
+    return is_code
+
+
+def _small_code_stands_apart(count: int, real: np.ndarray) -> bool:
+    """Whether -9 is no part of the distribution of the other values, as a cold day would be."""
+    levels, repeats = np.unique(real, return_counts=True)
+    if len(levels) < 2 or levels[0] < _FREEZING_SEA:
+        return False
+    gap = levels[0] + 9
+    if count == 1:
+        return bool(gap > 3 * np.ptp(levels))
+    is_pile = count >= 3 * np.median(repeats) and len(levels) >= 10
+    return bool(is_pile or gap > 3 * np.diff(levels[: len(levels) // 2 + 1]).max())
+
+
+def _is_large_code(values: np.ndarray, known: tuple[float, float] | None) -> np.ndarray:
     with np.errstate(over="ignore"):
         is_huge = np.isfinite(values) & (np.abs(values) >= _FLOAT_FILL)
         suspect = np.isin(values.astype(np.float32), _CODES) | is_huge

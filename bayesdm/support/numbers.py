@@ -10,6 +10,10 @@ import pandas as pd
 from bayesdm.support.warning import warn
 
 PLACEHOLDERS = ["-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "na", "None", "none"]
+# Words that say that a measurement was not made. "ND" is not one, as it may mean not detected.
+_GAP_WORDS = re.compile(
+    r"unknown|missing|no ?data|n\.a\.?|not (recorded|measured|available|sampled|known)", re.I
+)
 SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _OTHER_MARK = {".": ",", ",": "."}
 _PATTERNS = {
@@ -18,7 +22,18 @@ _PATTERNS = {
     for mark, other in _OTHER_MARK.items()
 }
 _NUMBER = re.compile("|".join(_PATTERNS.values()))
-_WITH_UNIT = r"^[+-]?\d[\d.,]* ?([^\W\d_]{1,3}|%|°[CF]?)$"
+# An ICES rectangle such as 37E9. A program that writes an exponent adds a sign or a decimal mark.
+_CODE = re.compile(r"\d{2,}[Ee]\d+")
+_MEASURE = (
+    r"[kcmµun]?(?:m|g|l|L|mol|s)|ha|ft|min|h|hrs?|yrs?|%|‰|ppm|ppt|(?i:psu)|[hk]?Pa|[dm]bar|°[CF]?"
+    r"|(?i:(?:kilo|centi|milli)?(?:met(?:er|re)|gram)s?|(?:second|minute|hour|day|year|knot)s?)"
+)
+_ONE_UNIT = rf"(?:{_MEASURE})\^?-?[23²³]?(?:[/ .](?:{_MEASURE})\^?-?[123²³]?)*"
+_WITH_UNIT = re.compile(rf"([+-]?\d[\d.,]*) ?({_ONE_UNIT})")
+_UNIT = re.compile(
+    rf"{_ONE_UNIT}|[(\[].+[)\]]|[°º] ?[NSEW]|(?i:(decimal[ _])?deg(rees?)?([ _]?\w+)?|utc|counts?"
+    r"|percent|celsius|kelvin|unitless|dimensionless|individuals|number|[ymd]{2,4}([-/][ymd]+)+)"
+)
 _PART = r"(\d+(?:[.,]\d+)?)"
 _DEGREES = re.compile(
     rf"([NSEW+-])?\s*{_PART}\s*(?:[°º]\s*(?:{_PART}\s*['\u2032\u2019]\s*"
@@ -31,16 +46,42 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
+def is_code(text: str) -> bool:
+    """Whether the text is a label that only looks like a number with an exponent."""
+    return _CODE.fullmatch(text) is not None
+
+
+def is_unit(text: str) -> bool:
+    """Whether the text is a unit of measurement, such as m, kg/km2 or degrees_north."""
+    return _UNIT.fullmatch(text) is not None
+
+
+def without_unit(text: str) -> str:
+    """The number of a measurement such as "800 m". Other text is left as it is."""
+    return match[1] if (match := _WITH_UNIT.fullmatch(text)) else text
+
+
+def is_gap(text: str) -> bool:
+    """Whether the text stands for a missing number."""
+    return text in PLACEHOLDERS or _GAP_WORDS.fullmatch(text) is not None
+
+
 def with_numbers(
     table: pd.DataFrame, columns: Iterable[Any], decimal: str | None, labels: Collection[Any] = ()
 ) -> pd.DataFrame:
     """Convert those of `columns` whose text is all numbers, or all TRUE and FALSE.
 
-    A column in `labels` stays text if numbers would merge labels such as 1.1 and 1.10.
+    A unit that follows the numbers is dropped. A column in `labels` stays text if numbers would
+    change or merge its labels, such as 1.1 and 1.10.
     """
     if decimal not in (None, *_OTHER_MARK):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
     texts = {name: _text(table[name]) for name in columns if _may_hold_numbers(table[name])}
+    texts = {
+        name: text if name in labels else _bare(text)
+        for name, text in texts.items()
+        if not _are_codes(text, name in labels)
+    }
     fitting = {name: _fitting_marks(text) for name, text in texts.items()}
     shown = {marks[0] for marks in fitting.values() if len(marks) == 1}
     if any(dtype.kind == "f" for dtype in table.dtypes):
@@ -54,7 +95,7 @@ def with_numbers(
             table[name] = (text if stays_text else numbers).reindex(table.index)
         elif all(cell.lower() in ("true", "false") for cell in text):
             table[name] = (text.str.lower() == "true").reindex(table.index)
-        else:
+        elif name not in labels:
             _flag_stray_text(text)
     return table
 
@@ -92,8 +133,29 @@ def _angle(column: Any, row: Any, text: str) -> float:
 
 def _merges_labels(text: pd.Series, numbers: pd.Series) -> bool:
     """Whether different labels, such as 1.1 and 1.10, would become one number."""
-    is_fraction = numbers % 1 > 0
-    return numbers[is_fraction].nunique() < text[is_fraction].nunique()
+    may_merge = (numbers % 1 > 0) | (numbers.abs() >= 2**53)  # beyond that, floats lose digits
+    return numbers[may_merge].astype(float).nunique() < text[may_merge].nunique()
+
+
+def _are_codes(text: pd.Series, is_label: bool) -> bool:
+    if is_label:
+        return any(re.fullmatch(r"\d+[Ee]\d+", cell) for cell in text.unique())
+    return bool(text.head(100).map(is_code).astype(bool).mean() > 0.5)
+
+
+def _bare(text: pd.Series) -> pd.Series:
+    """The numbers of a column of measurements, without words for gaps or the unit of them all."""
+    if _fitting_marks(text):
+        return text
+    measured = text[~text.isin(list(filter(is_gap, text.unique())))]
+    if measured.empty or _fitting_marks(measured):
+        return text if measured.empty else measured
+    # A few values, such as 5m and 10m, may as well be the names of treatments.
+    if not _WITH_UNIT.fullmatch(measured.iloc[0]) or measured.nunique() <= 10:
+        return text
+    parts = measured.str.extract(f"^{_WITH_UNIT.pattern}$")
+    is_uniform = parts[1].nunique(dropna=False) == 1
+    return parts[0].rename(text.name) if is_uniform else text
 
 
 def _holds_text(column: pd.Series) -> bool:
@@ -144,13 +206,6 @@ def _parsed(text: pd.Series, mark: str) -> pd.Series:
 def _flag_stray_text(text: pd.Series) -> None:
     """A few stray cells would turn a column of measurements into hundreds of categories."""
     first = text.head(100)
-    units = first.str.extract(_WITH_UNIT)[0]
-    if units.nunique() == 1 and first[units.notna()].nunique() > max(10, 0.5 * first.nunique()):
-        warn(
-            f"Column {text.name!r} is read as text, because its numbers have a unit, as in "
-            f"{first[units.notna()].iloc[0]!r}. Put the unit in the heading alone."
-        )
-        return
     if not first.map(is_number).mean() > 0.7:
         return
     stray = text[~text.map(is_number)]

@@ -1,6 +1,8 @@
 """Reading a table as people save it: CSV, TSV, a GBIF download, a spreadsheet or a GIS file."""
 
 import csv
+import gzip
+import io
 import os
 import re
 import zipfile
@@ -11,10 +13,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdm.support.archives import table_in
+from bayesdm.support.darwin_core import descriptor_in, read_archive
 from bayesdm.support.delimited import MISSING, read_delimited
-from bayesdm.support.headers import LINES_TO_JUDGE_BY, header_position, with_header
+from bayesdm.support.headers import (
+    LINES_TO_JUDGE_BY,
+    header_position,
+    refuse_table_above,
+    with_header,
+)
 from bayesdm.support.labels import require_names
 from bayesdm.support.numbers import PLACEHOLDERS, with_numbers
+from bayesdm.support.stacked import one_table, without_units
 
 _VECTOR_SUFFIXES = {".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml"}
 
@@ -32,10 +42,11 @@ def read_table(
     Parameters
     ----------
     path
-        Delimited text (also as ``.gz``, or a ``.zip`` from GBIF), ``.xlsx``, or a GIS file such
-        as a GeoPackage, which gives a GeoDataFrame.
+        Delimited text (also as ``.gz``), a download's ``.zip``, a Darwin Core archive, ``.xlsx``,
+        or a GIS file such as a GeoPackage, which gives a GeoDataFrame.
     sheet
-        The sheet of a workbook or the layer of a GeoPackage. By default the first with a table.
+        The sheet of a workbook, the layer of a GeoPackage, the file in a ``.zip``, or one of the
+        tables stacked in a text file. By default the first sheet or layer, or a zip's records.
     decimal
         ``"."`` or ``","``. Needed only when the numbers do not show which it is, as with 1,234.
     encoding
@@ -73,11 +84,25 @@ def read_cells(
         return read_features(path, sheet)
     if suffix in (".xls", ".ods"):
         raise ValueError(f"{path.name} is in a format that is not read. Save it as .xlsx or .csv.")
+
+    def read_text(stream: Any, part: str | None) -> pd.DataFrame:
+        with io.TextIOWrapper(stream, encoding) as file:
+            return _below_header(*read_delimited(file, decimal, labels, path.name), part, path.name)
+
     try:
         if suffix in (".xlsx", ".xlsm"):
-            header, rows = _read_sheet(path, sheet)
-        else:
-            header, rows = read_delimited(path, encoding, decimal, labels)
+            return _below_header(*_read_sheet(path, sheet), None, path.name)
+        if suffix != ".zip":
+            return read_text(gzip.open(path) if suffix == ".gz" else path.open("rb"), sheet)
+        with zipfile.ZipFile(path) as archive:
+            if descriptor := descriptor_in(archive):
+                return _tidied(read_archive(archive, descriptor, sheet, decimal, labels), path.name)
+            if any(name.lower().endswith(".shp") for name in archive.namelist()):
+                return read_features(path, sheet)
+            # `sheet` names a file, or else one of the tables that are stacked in the only file.
+            is_alone = len(archive.namelist()) == 1
+            member = table_in(archive, None if is_alone else sheet, path.name)
+            return read_text(archive.open(member), sheet if is_alone else None)
     except UnicodeError as error:
         raise ValueError(
             f"{path.name} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
@@ -86,10 +111,20 @@ def read_cells(
         ) from error
     except (pd.errors.ParserError, csv.Error, zipfile.BadZipFile, EOFError) as error:
         raise ValueError(
-            f"{path.name} is damaged, has a quotation mark that is not closed, or is not a regular "
-            f"table: {error}"
+            f"{path.name} is damaged, has a quotation mark that is not closed, or holds several "
+            f"tables under different headers: {error}"
         ) from error
-    return _tidied(with_header(rows, header, path.name), path.name)
+
+
+def _below_header(
+    header: list[str], rows: pd.DataFrame, part: str | None, file_name: str
+) -> pd.DataFrame:
+    header, rows, units = without_units(header, rows)
+    header, rows = one_table(header, rows, part, file_name)
+    table = _tidied(with_header(rows, header, file_name), file_name)
+    if units:
+        table.attrs["labels"] = {name: {"units": units[name]} for name in table if name in units}
+    return table
 
 
 def read_features(path: str | os.PathLike[str], layer: str | None = None) -> Any:
@@ -117,6 +152,7 @@ def _read_sheet(path: Path, sheet: str | None) -> tuple[list[str], pd.DataFrame]
             rows = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
             top = rows.head(LINES_TO_JUDGE_BY).map(str).to_numpy().tolist()
             if (start := header_position(top)) is not None:
+                refuse_table_above(top[: start + 1], path.name)
                 return top[start], rows.iloc[start + 1 :]
     raise ValueError(f"{path.name} has no row that names two or more columns.")
 

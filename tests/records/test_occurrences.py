@@ -111,7 +111,7 @@ def test_surveys(file, pair):
 
 
 def test_absences_under_other_names_do_not_pass_for_presences():
-    with pytest.warns(UserWarning, match="pass presence='Y. brevifolia'"):
+    with pytest.raises(ValueError, match="pass presence='Y. brevifolia'"):
         bd.read_occurrences(FRAME.assign(**{"Y. brevifolia": [True, False]}))
     assert bd.read_occurrences(FRAME.assign(Count=[4, 0])).attrs["left_out"] == {
         "recorded as absent": 1
@@ -343,5 +343,7 @@ def test_labels_stay_apart_after_the_row_numbers_of_r(file):
 
 def test_measurements_with_their_unit_do_not_become_categories_in_silence(file):
     rows = "".join(f"{n},{800 + n} m\n" for n in range(20))
-    with pytest.warns(UserWarning, match="'elevation' is read as text.*'800 m'"):
-        read_table(file(f"site,elevation\n{rows}"))
+    assert read_table(file(f"site,elevation\n{rows}"))["elevation"].tolist() == [*range(800, 820)]
+    mixed = read_table(file(f"site,elevation\n{rows}20,1.2 km\n"))
+    with pytest.raises(ValueError, match="'elevation' looks like numbers but is text"):
+        bd.Linear("site ~ elevation").fit(mixed)
