@@ -16,6 +16,7 @@ from bayesdm.support.labels import (
     require_names,
     warn_of_like_labels,
 )
+from bayesdm.support.numbers import without_unit
 
 MAX_LEVELS = 256
 _RARE_GAPS = 0.02
@@ -70,10 +71,12 @@ def learn_predictor(column: pd.Series, is_categorical: bool, attrs: dict[str, An
 
 
 def _refuse_spoilt_numbers(name: str, levels: tuple[Label, ...]) -> None:
-    """One stray word, or decimal commas, make a measurement text, and so a false category."""
+    """A stray word, units or decimal commas make a measurement text, and so a false category."""
     text = pd.Series(levels, dtype=str)
-    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-    if len(levels) > 10 and numbers.notna().mean() > 0.8 and (numbers % 1 != 0).any():
+    bare = text.map(without_unit)
+    numbers = pd.to_numeric(bare.str.replace(",", "."), errors="coerce")
+    is_measured = (numbers % 1 != 0).any() or (bare != text).mean() > 0.5
+    if len(levels) > 10 and numbers.notna().mean() > 0.8 and is_measured:
         odd = text[numbers.isna()] if numbers.isna().any() else text
         raise ValueError(
             f"Column {name!r} looks like numbers but is text, with {listing(odd, 3)}. Convert it "
