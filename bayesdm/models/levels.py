@@ -2,9 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -99,12 +99,15 @@ def fit_levels(fit_one: FitOne, tables: Subtables, sampling: Sampling) -> xr.Dat
     tree = assemble_levels(tables.by, fits)
     tree.attrs |= {"failed": json.dumps(failed), "warnings": json.dumps(warned)}
     if errors:
-        tree.attrs["constant"] = json.dumps(_constant_levels(tables, errors))
+        each = (tables[position][tables.response] for position in range(count))
+        found = [(constant_presence(responses), len(responses)) for responses in each]
+        constants = constant_species(dict(zip(tables.levels, found, strict=True)))
+        tree.attrs["constant"] = json.dumps([it for it in constants.items() if it[0] in errors])
     return tree
 
 
-def constant_presence(responses: pd.Series, sites: int) -> bool | None:
-    """True for a species found at all the `sites`, False if it was never found, and else None."""
+def constant_presence(responses: pd.Series) -> bool | None:
+    """True for a species found in every row, False if it was never found, and else None."""
     known = responses.dropna()
     if known.nunique() != 1:
         return None
@@ -112,16 +115,18 @@ def constant_presence(responses: pd.Series, sites: int) -> bool | None:
     if word in ABSENT or means_background(word):
         return False
     is_found = word in PRESENT or (known.dtype.kind in "iuf" and known.iloc[0] > 0)
+    return True if is_found else None
+
+
+def constant_species(found: Mapping[Any, tuple[bool | None, int]]) -> dict[Any, bool]:
+    """Those found everywhere or nowhere, from each species' `constant_presence` and its rows."""
+    sites = max(rows for _, rows in found.values())
     # With fewer rows than the other species, it may be its absences that were left out.
-    return True if is_found and len(responses) >= sites else None
-
-
-def _constant_levels(tables: Subtables, failed: Collection[Label]) -> list[tuple[Label, bool]]:
-    """The levels that failed for being found everywhere or nowhere, and which of those."""
-    responses = {level: tables[i][tables.response] for i, level in enumerate(tables.levels)}
-    sites = max(map(len, responses.values()))
-    found = ((level, constant_presence(responses[level], sites)) for level in failed)
-    return [(level, is_found) for level, is_found in found if is_found is not None]
+    return {
+        name: is_found
+        for name, (is_found, rows) in found.items()
+        if is_found is False or (is_found and rows == sites)
+    }
 
 
 def _common_error(by: str, errors: Mapping[Label, Exception]) -> Exception:

@@ -42,7 +42,8 @@ def histories(out: Output, idata: xr.DataTree, part: str, options: RunOptions) -
 def total(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
     result = out.noted(bd.total, **options.some("ci_prob", "random_seed"))(idata, layers)
     dims = extra_dims(layers)
-    columns = {name: result[name].transpose(*dims).values.ravel() for name in STATISTICS}
+    names = (*STATISTICS, "median", "area")
+    columns = {name: result[name].transpose(*dims).values.ravel() for name in names}
     out.note(rows=out.table(pd.DataFrame({"at": period_labels(layers)} | columns)))
     if dims:
         out.figure(partial(bd.plot.total, result))

@@ -22,7 +22,7 @@ from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import first_fit, map_levels
 from bayesdm.posterior.new_data import NewData
 from bayesdm.study.periods import period_labels
-from bayesdm.study.sources import with_fixed, with_legends, with_year
+from bayesdm.study.sources import with_fixed, with_legends
 from bayesdm.study.units import Range, sample_of, unit_mismatches
 from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn
@@ -50,7 +50,7 @@ def project(
         opening = opening | {"nodata": json.loads(idata.attrs.get("nodata", "null"))}
     layers = bd.open_layers(rasters, **opening)
     layers = with_legends(layers, json.loads(idata.attrs.get("legends", "{}")))
-    layers = with_year(with_fixed(layers, fixed))
+    layers = with_fixed(layers, fixed)
     design = first_fit(idata).with_options(component=predicting["component"]).design
     predictors = [p for p in design.predictors if p.name not in fixed]
     trained = {p.name: Range(p.low, p.high) for p in predictors if not p.levels}

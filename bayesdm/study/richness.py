@@ -11,6 +11,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.forecasting.pairing import on_cells_of
+from bayesdm.models.levels import constant_species
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
@@ -21,13 +22,15 @@ from bayesdm.study.steps import Outcome, Steps
 
 
 @dataclass(frozen=True)
-class _SavedFits(Mapping[str, xr.DataTree]):
+class _SavedFits(Mapping[str, xr.DataTree | bool]):
     """Each is read when it is asked for, so that they are never all in memory."""
 
-    files: dict[str, Path]
+    # In place of a file: whether a species that never varied was found everywhere.
+    files: dict[str, Path | bool]
 
-    def __getitem__(self, species: str) -> xr.DataTree:
-        return bd.load(self.files[species])
+    def __getitem__(self, species: str) -> xr.DataTree | bool:
+        file = self.files[species]
+        return file if isinstance(file, bool) else bd.load(file)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.files)
@@ -46,16 +49,20 @@ def map_richness(
     """From the main model, if it tells presence from absence for several species."""
     records = {one.species: one.get(plan.main_model, "fit") for one in outcomes}
     fitted = {name: one.files for name, one in records.items() if one and one.facts["is_binary"]}
-    if len(fitted) < 2 or plan.mapped is None or not plan.study.interpretation.richness:
+    if not fitted or plan.mapped is None or not plan.study.interpretation.richness:
+        return
+    found = {one.species: (one.data.get("constant"), one.data.get("rows", 0)) for one in outcomes}
+    constants = {name: it for name, it in constant_species(found).items() if name not in fitted}
+    if len(fitted) + len(constants) < 2:
         return
     files = {name: steps.folder.root / next(iter(own)) for name, own in fitted.items()}
-    needs = [fitted, options.ci_prob, options.threshold, digests.layers]
+    needs = [fitted, constants, options.ci_prob, options.threshold, digests.layers]
     # Probabilities are summed as they are, but suitabilities must first be cut into ranges.
     is_relative = any(one.facts["is_relative"] for one in records.values() if one)
     settings = options.some("ci_prob", "random_seed")
     if is_relative:
         settings["threshold"] = options.threshold
-    fits = _SavedFits(files)
+    fits = _SavedFits({**files, **constants})
     work = partial(
         _richness,
         analysis=partial(bd.richness, fits, **settings),

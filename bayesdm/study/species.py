@@ -10,6 +10,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.families import family_named
+from bayesdm.models.levels import constant_presence
 from bayesdm.study import analyses, changes, components, fingerprints, fitting, mapping
 from bayesdm.study.calls import Calls
 from bayesdm.study.folder import Record
@@ -67,6 +68,8 @@ class SpeciesStudy:
             table = training_table(plan, outcome.species, rows, calls := Calls())
             outcome.data = table.attrs | {"read": len(rows), "settings": calls.settings}
             outcome.data |= {"rows": len(table), "surveyed": surveyed_sites(table)}
+            if (response := plan.models[plan.main_model].response) in table:
+                outcome.data["constant"] = constant_presence(table[response])
         if outcome.failures:
             return
         digest, folders = fingerprints.of_table(table), file_names(plan.models)
