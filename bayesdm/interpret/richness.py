@@ -41,7 +41,8 @@ def richness(
     ----------
     fits
         The result of ``fit(table, by="species")`` or ``fit(table, species=[...])``, or a mapping
-        of names to fits.
+        of names to fits. A species that was found at every site, or at none, has no fit and adds
+        1 or 0; in a mapping, give True or False for it.
     new
         Layers or a table. Dask-backed layers give a lazy result. A cell is NaN unless every
         species can be predicted there.

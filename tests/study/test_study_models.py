@@ -94,6 +94,18 @@ def test_the_birds_of_a_wide_table_get_occupancy_richness_and_a_sortable_table(
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_a_species_found_at_every_site_counts_in_the_richness(project):
+    table = sites(project).assign(a=[0, 1] * 60, b=1, c=0)
+    data = TABLE.replace("[layers]", 'species_columns = ["a", "b", "c"]\n[layers]')
+    model = project.FOREST.replace("presence", "seen")
+    table.to_csv(project.folder / "table.csv", index=False)
+    project.write(data, model, project.MAP_ONLY)
+    project.run()
+    expected = 1 + band(project, "a/forest/map.tif")
+    np.testing.assert_allclose(band(project, "richness.tif"), expected, atol=1e-4)
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_richness_changes_by_every_step_of_a_projection(project):
     for year, warming in {2050: 0, 2090: 3}.items():
         warmer = (project.layers["bio1"] + warming).to_dataset()
