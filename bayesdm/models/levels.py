@@ -99,8 +99,8 @@ def fit_levels(fit_one: FitOne, tables: Subtables, sampling: Sampling) -> xr.Dat
     tree = assemble_levels(tables.by, fits)
     tree.attrs |= {"failed": json.dumps(failed), "warnings": json.dumps(warned)}
     if errors:
-        each = (tables[position][tables.response] for position in range(count))
-        found = [(constant_presence(responses), len(responses)) for responses in each]
+        columns = (tables[position][tables.response] for position in range(count))
+        found = [(constant_presence(responses), len(responses)) for responses in columns]
         constants = constant_species(dict(zip(tables.levels, found, strict=True)))
         tree.attrs["constant"] = json.dumps([it for it in constants.items() if it[0] in errors])
     return tree

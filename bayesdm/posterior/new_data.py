@@ -42,28 +42,36 @@ def as_new_data(new: Any) -> NewData:
     )
 
 
+def time_gives(layers: xr.Dataset, name: str) -> bool:
+    """Whether a column of this name is the year or the month of the layers' times."""
+    if name.lower() == "month":
+        return _has_times(layers) and layers["time"].dtype.kind in "MO"
+    return _has_times(layers) and _YEAR_NAME.fullmatch(name) is not None
+
+
+def _has_times(layers: xr.Dataset) -> bool:
+    """Labels such as "2041-2060" are no times."""
+    if "time" not in layers.coords:
+        return False
+    return not any(isinstance(time, str) for time in layers["time"].to_numpy().flat)
+
+
 def with_times[D: NewData](design: Design, new: D) -> D:
     """Layers over time, with each time's year or month if the model reads it and they lack it."""
-    if not isinstance(new, xr.Dataset) or "time" not in new.coords:
+    if not isinstance(new, xr.Dataset) or not _has_times(new):
         return new
-    time = new["time"]
-    if time.dtype.kind not in "MOiuf" or any(isinstance(t, str) for t in time.to_numpy().flat):
-        return new
-    times = {}
+    time, parts = new["time"], {}
     for name in (*design.needed_columns, *design.optional_columns):
-        is_year = _YEAR_NAME.fullmatch(name) or _has_labels_like(design, name, _CALENDAR_YEAR)
-        if name == "time" and is_year and time.dtype.kind in "MO":
+        has_years = _has_labels_like(design, name, _CALENDAR_YEAR)
+        if name == "time" and has_years and time.dtype.kind in "MO":
             raise ValueError(
                 "The groups of 'time' are years, but the layers' times are dates. Give the layers "
                 "years, with layers.assign_coords(time=layers['time'].dt.year)."
             )
-        if name in new.variables:
-            continue
-        if is_year:
-            times[name] = years_of(time).variable.to_base_variable() // 1
-        elif name.lower() == "month" and time.dtype.kind in "MO":
-            times[name] = time.dt.month.variable.to_base_variable()
-    return new.assign(times)
+        if name not in new.variables and (has_years or time_gives(new, name)):
+            part = time.dt.month if name.lower() == "month" else years_of(time) // 1
+            parts[name] = part.variable.to_base_variable()
+    return new.assign(parts)
 
 
 def over_region[D: NewData](design: Design, new: D, options: Options) -> D:

@@ -9,6 +9,7 @@ import pandas as pd
 from bayesdm.formula.factors import product_name
 from bayesdm.formula.matrix import INTERCEPT
 from bayesdm.formula.parsing import Formula, parse_formula
+from bayesdm.posterior.new_data import time_gives
 from bayesdm.study.mistakes import Key, Mistakes
 from bayesdm.study.models import ModelPart, parts_of
 from bayesdm.study.plan import Plan
@@ -123,7 +124,7 @@ class Checks:
         layers = self.plan.mapped
         if layers is None or not part.is_mapped or self.mistakes.under("regions"):
             return
-        needed = _needed_layers(_without_bias(formula))
+        needed = [n for n in _needed_layers(_without_bias(formula)) if not time_gives(layers, n)]
         remedy = "To hold a column at one value on every map, give it in layers.fixed."
         self._require((*part.key, "formula"), needed, list(layers), "layer to map", remedy)
 
@@ -133,7 +134,7 @@ class Checks:
             self._require(("interpretation", "spatial_partials"), partials, predictors, "predictor")
         for name, layers in plan.projections.items():
             key: Key = ("projections", name)
-            if lacking := [layer for layer in needed if layer not in layers]:
+            if lacking := [n for n in needed if n not in layers and not time_gives(layers, n)]:
                 self.mistakes.add(
                     (*key, "source"),
                     f"The main model needs {listing(lacking)}, and these layers are "

@@ -8,10 +8,8 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.formula.parsing import Formula
 from bayesdm.geo.grid import Grid
 from bayesdm.study import fingerprints, schema
-from bayesdm.study.models import parts_of
 from bayesdm.study.sources import Sources
 
 
@@ -34,8 +32,8 @@ class Plan:
     regions: dict[str, Any] = field(default_factory=dict)
     area: Any = None  # a box, or polygons
     outlines: list[Any] = field(default_factory=list)  # polygons to draw on every map
-    # `layers` give the records their values; `mapped` also has the regions, the year, and
-    # whatever is held fixed.
+    # `layers` give the records their values; `mapped` also has the regions, and whatever
+    # is held fixed.
     layers: xr.Dataset | None = None
     mapped: xr.Dataset | None = None
     projections: dict[str, xr.Dataset] = field(default_factory=dict)
@@ -48,10 +46,6 @@ class Plan:
     @property
     def name(self) -> str:
         return self.study.name or self.path.stem
-
-    @property
-    def formulas(self) -> list[Formula]:
-        return [part.formula for model in self.models.values() for part in parts_of(model)]
 
     @property
     def responses(self) -> set[str]:

@@ -27,7 +27,6 @@ from bayesdm.study.sources import (
     noise_by_step,
     with_fixed,
     with_legends,
-    with_year,
 )
 from bayesdm.support.labels import listing, require_names
 
@@ -102,7 +101,7 @@ def _open_layers(plan: Plan, mistakes: Mistakes) -> None:
                     raise ValueError("A layer already has this name. Choose another.")
                 plan.mapped = _with_region(plan, plan.mapped, name)
     if section and plan.mapped is not None:
-        plan.mapped = _for_models(plan, plan.mapped, section)
+        plan.mapped = with_fixed(plan.mapped, section.fixed)
         if not mistakes.under("layers"):
             plan.area = sources.area(section)
 
@@ -113,12 +112,6 @@ def _open_outlines(plan: Plan, mistakes: Mistakes) -> None:
         with mistakes.at("outlines"):
             found.append(plan.sources.polygons(source))
     plan.outlines = [polygons for polygons in found if isinstance(polygons, pd.DataFrame)]
-
-
-def _for_models(plan: Plan, layers: xr.Dataset, section: schema.Rasters) -> xr.Dataset:
-    known = {name for formula in plan.formulas for name in formula.columns}
-    layers = with_fixed(layers, section.fixed)
-    return with_year(layers) if "year" in known else layers
 
 
 def _rasters(
@@ -164,7 +157,7 @@ def _open_projection(plan: Plan, name: str, section: schema.Projection, mistakes
             if not mistakes.under("regions", region):
                 layers = _with_region(plan, layers, region)
         layers = with_legends(layers, legends(plan.layers))
-        plan.projections[name] = _for_models(plan, layers, section)
+        plan.projections[name] = with_fixed(layers, section.fixed)
     if section.shelf_life and "time" not in extra_dims(layers):
         mistakes.add(
             (*key, "shelf_life"),

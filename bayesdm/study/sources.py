@@ -153,12 +153,3 @@ def with_fixed(layers: xr.Dataset, fixed: Mapping[str, float | str]) -> xr.Datas
         layer = xr.full_like(any_map, 0 if is_label else value, float).drop_attrs(deep=False)
         layers = layers.assign({name: with_levels(layer, {0: value}) if is_label else layer})
     return layers
-
-
-def with_year(layers: xr.Dataset) -> xr.Dataset:
-    """Layers over time gain the layer `year`, so that each map has its own year's intercept."""
-    if "time" not in layers.dims or "year" in layers.variables:
-        return layers
-    years = years_of(layers["time"]).variable
-    sizes = {dim: layers.sizes[dim] for dim in ("time", "y", "x")}
-    return layers.assign(year=years.set_dims(sizes))

@@ -94,14 +94,31 @@ def test_the_birds_of_a_wide_table_get_occupancy_richness_and_a_sortable_table(
 
 
 @pytest.mark.usefixtures("no_figures")
+def test_an_index_by_year_needs_no_layer_of_years(project):
+    years = [2001, 2002]
+    table = sites(project).assign(year=years * 60, fish=[1, 8, 3, 12] * 30)
+    for year in years:
+        bd.write_raster(project.layers[["bio1"]], project.folder / str(year) / "bio1.tif")
+    data = TABLE.replace('"layers"', '{ 2001 = "2001", 2002 = "2002" }')
+    model = f'[models.glm]\nmodel = "GLM"\nformula = "fish ~ C(year)"\nfamily = "poisson"\n{BRIEF}'
+    run(project, table, data, model, "[interpretation]\ntotal = true")
+    land = project.layers["bio1"].notnull()
+    km2 = float(cell_area_km2(project.layers).where(land).sum())
+    total = pd.read_csv(project.out / "glm/total.csv")
+    assert total["area"].tolist() == pytest.approx([km2, km2], rel=1e-3)
+    assert (total["mean"] / km2).tolist() == pytest.approx([2, 10], rel=0.1)
+    assert band(project, "glm/map.tif", "mean_2002").count() == land.sum()
+
+
+@pytest.mark.usefixtures("no_figures")
 def test_a_species_found_at_every_site_counts_in_the_richness(project):
     table = sites(project).assign(a=[0, 1] * 60, b=1, c=0)
     data = TABLE.replace("[layers]", 'species_columns = ["a", "b", "c"]\n[layers]')
-    model = project.FOREST.replace("presence", "seen")
+    model = f'[models.glm]\nmodel = "Logistic"\nformula = "seen ~ bio1"\n{BRIEF}'
     table.to_csv(project.folder / "table.csv", index=False)
     project.write(data, model, project.MAP_ONLY)
     project.run()
-    expected = 1 + band(project, "a/forest/map.tif")
+    expected = 1 + band(project, "a/glm/map.tif")
     np.testing.assert_allclose(band(project, "richness.tif"), expected, atol=1e-4)
 
 
