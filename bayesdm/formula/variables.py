@@ -1,6 +1,5 @@
 """What a term may know of its model: the response, the predictors, the rows and the draws."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,6 +12,7 @@ from bayesdm.formula.columns import Predictor
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import TableSource
 from bayesdm.support.labels import Label, require_names
+from bayesdm.support.streams import Stream
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,14 +112,8 @@ class TrainingRows:
 class Draws(Protocol):
     """What a term reads of a fit. Draws run through the first chain, then the next."""
 
-    random_seed: int
-
     @property
     def design(self) -> Variables: ...
-
-    @property
-    def sample_coords(self) -> Mapping[str, np.ndarray]:
-        """The labels of the chains, and of the draws."""
 
     @property
     def forest(self) -> Forest | None: ...
@@ -127,6 +121,9 @@ class Draws(Protocol):
     @property
     def known_rows(self) -> Rows:
         """The training rows at which something was observed, which leaves out any background."""
+
+    def stream(self, label: str) -> Stream:
+        """The random numbers of the term with this label."""
 
     def parameter(self, name: str) -> np.ndarray:
         """(draw, ...): a variable of the posterior."""

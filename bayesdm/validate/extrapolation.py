@@ -15,7 +15,7 @@ from bayesdm.formula.sources import CellSource
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
-from bayesdm.posterior.new_data import NewData, as_new_data
+from bayesdm.posterior.new_data import NewData, as_new_data, with_times
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import Label, layer_levels, require_names, with_levels
 
@@ -69,7 +69,7 @@ def novelty(
     fit, new = Fit(idata, Options.among(locals())), as_new_data(new)
     if not fit.predictor_names:
         raise ValueError("This model has no predictors, so nothing can be novel to it.")
-    predictors, reference = [], []
+    new, predictors, reference = with_times(fit.design, new), [], []
     for position in map(fit.position, fit.predictor_names):
         predictor, values = fit.design.predictors[position], fit.rows.x[position]
         if predictor.levels is not None:
