@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
-from bayesdm.forecasting.mixture import Mixture
 from bayesdm.forecasting.noise import Correlation
 from bayesdm.forecasting.observations import HasIntervals, new_observation
 from bayesdm.forecasting.parts import divide_variance, part_names
@@ -160,7 +158,6 @@ class _Summary:
         mean, within = moments["mean"].mean(axis=1), moments["unseen"] + moments["env"]
         result |= {"mean": mean, "sd": np.sqrt(moments["mean"].var(axis=1) + within.mean(axis=1))}
         result |= self._intervals("", mixture, propagator.batches)
-        _warn_if_mean_is_wild(mixture)
         if mixture.family.is_binary:
             tails = np.column_stack([1 + self.levels, 1 - self.levels]) / 2
             result |= self._bounds("obs_", mean[:, None, None] > tails)
@@ -202,20 +199,6 @@ class _Summary:
     def _bounds(self, prefix: str, band: np.ndarray) -> dict[str, np.ndarray]:
         lower, upper = band[:, list(self.levels).index(self.ci_prob)].T
         return {f"{prefix}band": band, f"{prefix}lower": lower, f"{prefix}upper": upper}
-
-
-def _warn_if_mean_is_wild(mixture: Mixture) -> None:
-    """A new group multiplies a mean count by exp(tau² / 2), which one draw of tau can decide."""
-    link = mixture.family.link
-    if mixture.unseen_sd is None or link.is_identity or link.is_bounded:
-        return
-    shares = special.softmax(mixture.unseen_sd[:, 0] ** 2 / 2, axis=1)
-    if shares.shape[1] > 2 and (shares > 0.5).any():
-        warn(
-            "So few groups leave tau so uncertain that the mean and variance of a new group's "
-            "count rest on a single draw. Report its intervals, which are sound, or forecast a "
-            "typical group with include_group=False."
-        )
 
 
 def _saturating(fit: Fit) -> list[int]:

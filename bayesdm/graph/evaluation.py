@@ -19,6 +19,7 @@ from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.graph.columns import read_columns
 from bayesdm.graph.draws import Origin, TermDraw, rows_checksum
 from bayesdm.posterior.component import Component
+from bayesdm.support.streams import Stream, digest
 
 # Enough for the terms of one model, each of which is asked for in turn.
 _REMEMBERED = 8
@@ -49,14 +50,16 @@ class _OneDraw:
     def __init__(self, draw: TermDraw, seed: int) -> None:
         self._parameters, self.forest = draw.parameters, draw.forest
         self.design = draw.origin.design
-        self.sample_coords = {"chain": np.zeros(1, int), "draw": np.zeros(1, int)}
-        self.random_seed = seed
+        self._seed = seed
 
     @property
     def known_rows(self) -> Rows:
         """A draw does not carry the fitted sites, so a field's knots stand in for them."""
         knots = {term.label: term.knot_points for term in self.design.terms_of(Field)}
         return Rows(np.empty((0, 0)), knots)
+
+    def stream(self, label: str) -> Stream:
+        return Stream(self._seed, (digest(label),), np.zeros(1, int), np.zeros(1, int))
 
     def parameter(self, name: str) -> np.ndarray:
         return np.array(self._parameters[name])[None]

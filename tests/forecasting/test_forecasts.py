@@ -248,14 +248,14 @@ def test_count_quantiles_and_probabilities_match_the_exact_mixture(alpha, points
         assert_allclose(observation.tail_chances(counts)[0], short, atol=slack)
 
 
-def test_one_vast_tau_spoils_no_count_interval_and_is_announced(given_draws, series):
+def test_one_vast_tau_spoils_neither_the_mean_count_nor_its_interval(given_draws, series):
     ones, tau = np.ones(400), np.append(np.full(399, 0.5), 14)
     others = {"sigma": ones, "tau": tau, "group_intercept": np.zeros((400, 2))}
     model = bd.GLM("year ~ a + (1|site)", family="poisson")
     idata = given_draws(model, series, 0 * ones, [ones], **others)
     new = pd.DataFrame({"a": np.log([4, 1e3, 1e6]), "site": "east"})
-    with pytest.warns(UserWarning, match="single draw"):
-        result = bd.forecast(idata, new)
+    result = bd.forecast(idata, new)
+    assert_allclose(result["mean"], np.exp(new["a"] + 0.5**2 / 2), rtol=0.01)
     rng = np.random.default_rng(0)
     rates = np.exp(new[["a"]].to_numpy() + np.tile(tau, 500) * rng.normal(size=200_000))
     expected = np.quantile(rng.poisson(rates.clip(0, 1e15)), [0.05, 0.95], axis=1)
