@@ -192,6 +192,10 @@ class Family(ABC):
         """How badly each `expected` value misses `observed_mean`."""
         return np.square(mean - y)
 
+    def fitting_weights(self, size: Any, weights: np.ndarray | None) -> np.ndarray | None:
+        """The power of each row's likelihood, given any case weights."""
+        return weights
+
     def is_scored(self, size: Any = None) -> Any:
         """Whether a row of this size can be compared with the mean."""
         return True

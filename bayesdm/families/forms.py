@@ -9,6 +9,9 @@ from bayesdm.numeric import latent_kinds
 
 # Leaves float32 room for the trees, and for sums over rows.
 _LARGEST_EXPONENT = 55
+# Each unit of a presence's weight needs a latent of its own.
+_MOST_MEAN_WEIGHT = 50
+_LEAST_RATE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,28 @@ class GaussianForm:
     target: Any = None
     baseline: Any = 0.0
     signs: Any = None
+
+
+@dataclass(frozen=True)
+class WeightedPresences:
+    """Rows whose likelihood is (1 - exp(-rate)) ** weight, for any positive weight.
+
+    With n the weight rounded up, that is n presences times (1 - exp(-rate)) ** (weight - n). Each
+    presence has the time of its first event as a latent. The last factor is a negative binomial
+    series in exp(-rate), so its latent is a whole number of further exposures without an event.
+    """
+
+    rows: np.ndarray
+    weights: np.ndarray
+    exposure: np.ndarray  # The rate is this times exp(forest).
+
+    def draw_exposures(self, exp_forest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rate, whole = np.maximum(self.exposure * exp_forest, _LEAST_RATE), np.ceil(self.weights)
+        row = np.repeat(np.arange(len(rate)), whole.astype(int))
+        chance = -np.expm1(-rate)
+        times = np.bincount(row, -np.log1p(-rng.random(len(row)) * chance[row])) / rate
+        misses = rng.poisson(rng.standard_gamma(whole - self.weights) * np.exp(-rate) / chance)
+        return self.exposure * (times + misses)
 
 
 @dataclass(frozen=True)
@@ -34,6 +59,8 @@ class PoissonForm:
     outcome: Any = 0.0
     direction: int = 1
     alpha: float = 0.0
+    # The chain draws the exposures of these rows before each sweep.
+    presences: WeightedPresences | None = None
 
 
 type Form = GaussianForm | PoissonForm
@@ -55,6 +82,22 @@ def logit_form(successes: np.ndarray, failures: np.ndarray, log_odds: np.ndarray
     if successes.sum() <= failures.sum():
         return PoissonForm(successes, clipped_exp(log_odds), latent, trials)
     return PoissonForm(failures, clipped_exp(-log_odds), latent, trials, direction=-1)
+
+
+def first_event_form(
+    counts: np.ndarray, exposure: np.ndarray, weights: np.ndarray, is_presence: np.ndarray
+) -> PoissonForm | None:
+    """Weighted Poisson counts, of which those marked say only that there was at least one event."""
+    found, baseline = weights * is_presence, weights * exposure
+    if not found.any():
+        return PoissonForm(counts, baseline)
+    if are_zero_or_one(found):
+        return PoissonForm(counts, baseline, latent_kinds.FIRST_EVENT, found)
+    rows = np.flatnonzero(found)
+    if found[rows].mean() > _MOST_MEAN_WEIGHT:
+        return None
+    presences = WeightedPresences(rows, found[rows], exposure[rows])
+    return PoissonForm(np.where(is_presence, np.ceil(found), counts), baseline, presences=presences)
 
 
 def binomial_form(

@@ -1,25 +1,21 @@
 """Records of where a species was seen, as an inhomogeneous Poisson process."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesdm.families.bernoulli import LEAST_CHANCE, log_loss
 from bayesdm.families.family import Family
-from bayesdm.families.forms import (
-    Form,
-    PoissonForm,
-    are_zero_or_one,
-    clipped_exp,
-)
-from bayesdm.families.links import Cloglog, LogIntensity, Logit
-from bayesdm.numeric import latent_kinds
+from bayesdm.families.forms import Form, clipped_exp, first_event_form
+from bayesdm.families.links import Cloglog, Logit
 
-_SURVEY_LINK = Cloglog()
+_CLOGLOG = Cloglog()
 # How far the log intensity may lie from its average.
 _REACH = 4.0
 
 
+@dataclass(frozen=True)
 class PointProcess(Family):
     """`y` is 1 for a record and 0 for background, and `size` is the area that a row stands for.
 
@@ -30,6 +26,11 @@ class PointProcess(Family):
     chance 1 - exp(-exp(eta)) (Fithian et al. 2015). With such rows, that chance is the mean.
     """
 
+    # Whether a record says only that its cell has some, with the chance 1 - exp(-size exp(eta)).
+    one_per_cell: bool = False
+    # How many records are worth one independent record.
+    design_effect: float = 1.0
+
     name = "point_process"
     links = ("log",)
     is_discrete = True
@@ -37,16 +38,9 @@ class PointProcess(Family):
     is_intensity = True
     loss_name = "log loss"
 
-    @classmethod
-    def for_rows(cls, y: np.ndarray, size: np.ndarray, weights: Any = 1.0) -> "PointProcess":
-        """The family, with the link that takes eta to the mean for these rows."""
-        if np.isnan(size).any():
-            return cls(_SURVEY_LINK)
-        return cls(LogIntensity(float(np.sum(weights * y) / np.sum(weights * size))))
-
     @property
     def has_survey(self) -> bool:
-        return self.link == _SURVEY_LINK
+        return self.link == _CLOGLOG
 
     @property
     def imposed_prevalence(self) -> float | None:
@@ -67,38 +61,46 @@ class PointProcess(Family):
         if size is None:
             return found.astype(int)
         records = super().simulate(mean, None, np.nan_to_num(size), rng)
-        return np.where(np.isnan(size), found, records)
+        return np.where(np.isnan(size), found, records > 0 if self.one_per_cell else records) * 1
+
+    def fitting_weights(self, size: Any, weights: np.ndarray | None) -> np.ndarray | None:
+        """Clustered records count for less, as in a quasi-likelihood. A survey counts in full."""
+        if self.design_effect == 1:
+            return weights
+        shares = np.where(np.isnan(size), 1, 1 / self.design_effect)
+        return shares if weights is None else shares * weights
+
+    def _is_any_event(self, y: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """The rows that say "at least one". An absence has the same density in either reading."""
+        return (y == 1) & (np.isnan(size) | self.one_per_cell)
 
     def log_density(
         self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:
-        records = y * eta - size * np.exp(eta)
-        if not self.has_survey:
-            return records
-        return np.where(np.isnan(size), _SURVEY_LINK.log_chance(eta, y == 1), records)
+        eta, y, size = np.broadcast_arrays(eta, y, size)
+        area, found = np.where(np.isnan(size), 1, size), self._is_any_event(y, size)
+        density = y * eta - area * np.exp(eta)
+        density[found] = _CLOGLOG.log_chance(eta[found] + np.log(area[found]), True)
+        return density
 
     def derivatives(
         self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        expected = size * np.exp(eta)
-        if not self.has_survey:
-            return y - expected, expected
-        slope, curvature = _SURVEY_LINK.derivatives(eta, y == 1)
-        is_survey = np.isnan(size)
-        return np.where(is_survey, slope, y - expected), np.where(is_survey, curvature, expected)
+        eta, y, size = np.broadcast_arrays(eta, y, size)
+        area, found = np.where(np.isnan(size), 1, size), self._is_any_event(y, size)
+        curvature = area * np.exp(eta)
+        slope = y - curvature
+        log_expected = eta[found] + np.log(area[found])
+        slope[found], curvature[found] = _CLOGLOG.derivatives(log_expected, True)
+        return slope, curvature
 
     def form(
         self, known: np.ndarray, y: np.ndarray, parameters: Any, size: Any, weights: np.ndarray
     ) -> Form | None:
-        is_survey, counts = np.isnan(size), weights * y
         with np.errstate(divide="ignore"):
-            log_area = np.log(np.where(is_survey, 1, size))
-        exposure = weights * (size != 0) * clipped_exp(known + log_area)
-        if not (found := counts * is_survey).any():
-            return PoissonForm(counts, exposure)
-        if are_zero_or_one(found):
-            return PoissonForm(counts, exposure, latent_kinds.FIRST_EVENT, found)
-        return None
+            log_area = np.log(np.where(np.isnan(size), 1, size))
+        exposure = (size != 0) * clipped_exp(known + log_area)
+        return first_event_form(weights * y, exposure, weights, self._is_any_event(y, size))
 
     def link_range(
         self, y: np.ndarray, size: Any, weights: np.ndarray, offset: np.ndarray

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesdm.families.family import Family
+from bayesdm.families.point_process import PointProcess
 from bayesdm.families.priors import NoisePrior, ParameterPrior
 from bayesdm.formula.preparation import Training
 from bayesdm.posterior.contents import RESPONSE
@@ -46,7 +47,8 @@ def _root_of_variance(alpha: Any, beta: Any, size: Any) -> Any:
 
 def add_response(training: Training, eta: Any, parameters: Mapping[str, Any]) -> None:
     """Add the response to the enclosing model, as one of PyMC's own distributions if it is one."""
-    family, y, size, weights = training.design.family, training.y, training.size, training.weights
+    family, y, size = training.design.family, training.y, training.size
+    weights = family.fitting_weights(size, training.weights)
     observed = {"observed": y, "dims": ROWS, "shape": len(y)}
     if weights is None and not family.is_intensity:
         distribution, arguments = _in_pymc(family, eta, size, *parameters.values())
@@ -55,15 +57,15 @@ def add_response(training: Training, eta: Any, parameters: Mapping[str, Any]) ->
 
     def simulate(eta: Any, size: Any, weights: Any, *values: Any) -> Any:
         *own, shape = values
-        if family.is_intensity:
+        if isinstance(family, PointProcess):
             events = pm.Poisson.dist(pt.where(pt.isnan(size), 1, size) * pt.exp(eta), size=shape)
-            return pt.where(pt.isnan(size), events > 0, events)
+            return pt.where(pt.isnan(size) | family.one_per_cell, events > 0, events)
         distribution, arguments = _in_pymc(family, eta, size, *own)
         return distribution.dist(**arguments, size=shape)
 
     def log_density(y: Any, eta: Any, size: Any, weights: Any, *own: Any) -> Any:
-        if family.is_intensity:
-            return weights * _point_process_density(y, eta, size)
+        if isinstance(family, PointProcess):
+            return weights * _point_process_density(y, eta, size, family.one_per_cell)
         distribution, arguments = _in_pymc(family, eta, size, *own)
         return weights * pm.logp(distribution.dist(**arguments), y)
 
@@ -99,8 +101,10 @@ def _in_pymc(family: Family, eta: Any, size: Any, *own: Any) -> tuple[Any, dict[
     return getattr(pm, name), arguments
 
 
-def _point_process_density(y: Any, eta: Any, area: Any) -> Any:
+def _point_process_density(y: Any, eta: Any, area: Any, one_per_cell: bool) -> Any:
     """A row without an area is from a presence-absence survey."""
-    is_survey, intensity = pt.isnan(area), pt.exp(eta)
-    surveyed = pt.where(y > 0, pt.log1mexp(-intensity), -intensity)
-    return pt.where(is_survey, surveyed, y * eta - pt.where(is_survey, 0, area) * intensity)
+    expected = pt.where(pt.isnan(area), 1, area) * pt.exp(eta)
+    is_any_event = (y > 0) & (pt.isnan(area) | one_per_cell)
+    # An area of 0 in the branch that is not taken would make the gradient NaN.
+    log_chance = pt.log1mexp(-pt.where(is_any_event, expected, 1))
+    return pt.where(is_any_event, log_chance, y * eta - expected)

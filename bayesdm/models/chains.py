@@ -89,10 +89,9 @@ class Plan:
 
     def likelihood(self) -> Likelihood:
         """A new one, of the training rows."""
-        training = self.training
-        likelihood = Likelihood.with_defaults(
-            training.design.family, training.y, training.size, training.weights
-        )
+        training, family = self.training, self.training.design.family
+        weights = family.fitting_weights(training.size, training.weights)
+        likelihood = Likelihood.with_defaults(family, training.y, training.size, weights)
         likelihood.priors = {**likelihood.priors, **self.parameter_priors}
         return likelihood
 

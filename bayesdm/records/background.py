@@ -8,7 +8,7 @@ from typing import Any
 
 from bayesdm.support.checks import check_count
 
-DEFAULT_POINTS = 10_000
+_FEWEST_DEFAULT_POINTS, _DEFAULT_RATIO = 10_000, 5
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Background:
     Parameters
     ----------
     n, ratio
-        The number of points, or the number for each presence. By default 10,000, or every cell if
-        there are fewer.
+        The number of points, or the number for each presence. By default 10,000 or five for each
+        presence, whichever is more; or every cell if there are fewer.
     buffer_km
         Only cells within this distance of a record.
     polygon
@@ -36,8 +36,8 @@ class Background:
         layers (which is then no predictor), a raster file or a DataArray, on any grid.
     target_group
         Records of species that are collected in the same way, as `read_occurrences` takes them,
-        or True for all the species in the records' own file. Only their cells are used, each with
-        the same chance.
+        or True for all the species in the records' own file. Only their cells are used, each in
+        proportion to its number of records, which measures the effort there.
 
     References
     ----------
@@ -81,7 +81,7 @@ class Background:
         """The number of points to draw, if there are so many cells."""
         if self.ratio is not None:
             return max(1, round(self.ratio * presences))
-        return self.n or DEFAULT_POINTS
+        return self.n or max(_FEWEST_DEFAULT_POINTS, _DEFAULT_RATIO * presences)
 
 
 def _check_positive(name: str, value: Any) -> None:

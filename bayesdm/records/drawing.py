@@ -58,19 +58,22 @@ def draw_background(
     records: pd.DataFrame,
     occupied: Cells,
     rng: np.random.Generator,
-    is_shared: bool,
+    by: str | None,
 ) -> tuple[Cells, np.ndarray]:
     """Draw cells for each year in proportion to its records, in one pass over the layers.
 
     Also returns the area that each record, and then each cell drawn, stands for. A cell's records
-    share it, and the cells drawn share the rest of the region. A background that `is_shared` by
-    several species covers the records' cells too, and leaves them no area.
+    share it, and the cells drawn share the rest of the region. A background that is shared by
+    the species in the column `by` covers the records' cells too, and a fit leaves those out.
     """
     grid = Grid.of(layers)
     taken = np.ravel_multi_index((occupied.rows, occupied.columns), grid.shape)
     region = _Region(design, grid, bias, records, taken)
     times, counts = np.unique(occupied.times, return_counts=True)
-    sizes = shares(design.size(len(records)), counts)
+    species = np.zeros(len(taken)) if by is None else pd.factorize(records[by])[0]
+    is_default = design.ratio is None and by is not None
+    presences = int(records[by].value_counts().max()) if is_default else len(records)
+    sizes = shares(design.size(presences), counts)
     reservoirs = {
         time: Reservoir(size, len(grid.x), rng)
         for time, size in zip(times, sizes, strict=True)
@@ -78,19 +81,18 @@ def draw_background(
     }
     record_weights = np.zeros(len(taken))
     for window, cells, weights in region.weighted_windows(layers):
-        if not is_shared:
-            here = np.isin(taken, cells, kind="table")
-            record_weights[here] = weights[np.searchsorted(cells, taken[here])]
+        here = np.isin(taken, cells, kind="table")
+        record_weights[here] = weights[np.searchsorted(cells, taken[here])]
         for time, reservoir in reservoirs.items():
-            barred = taken[:0] if is_shared else taken[occupied.times == time]
+            barred = taken[:0] if by is not None else taken[occupied.times == time]
             reservoir.offer(cells, weights, _FreeCells(region, layers, window, time, barred))
     _settle_size(design, list(reservoirs.values()))
     drawn = pd.concat(reservoir.drawn().assign(time=t) for t, reservoir in reservoirs.items())
-    in_same_cell = pd.Series(taken).groupby([taken, occupied.times]).transform("size").to_numpy()
+    in_same_cell = pd.Series(taken).groupby([taken, occupied.times, species]).transform("size")
     # A year counts by its share of the records, or more looking would pass for a better climate.
     effort = np.bincount(occupied.times)[np.r_[occupied.times, drawn["time"]]] / len(taken)
     rows, columns = np.unravel_index(drawn["cell"], grid.shape)
-    areas = np.r_[record_weights / in_same_cell, drawn["area"]] * effort
+    areas = np.r_[record_weights / in_same_cell.to_numpy(), drawn["area"]] * effort
     return Cells(rows, columns, drawn["time"].to_numpy()), areas
 
 
@@ -122,8 +124,13 @@ class _Region:
             group = read_occurrences(design.target_group, species="all", presence=False, year=False)
             points = points_on_grid(group["x"], group["y"], group.attrs["crs"], grid)
             rows, columns = grid.locate(*points)
-            # A record shows that its cell was visited, whether or not the group includes it.
-            self.visited = np.union1d((rows * len(grid.x) + columns)[rows >= 0], taken)
+            visits = (rows * len(grid.x) + columns)[rows >= 0]
+            # A record is a visit too, if the group does not include it.
+            own = pd.MultiIndex.from_frame(records[["x", "y"]])
+            is_listed = own.isin(pd.MultiIndex.from_arrays(points))
+            self.visited, self.visits = np.unique(
+                np.r_[visits, taken[~is_listed]], return_counts=True
+            )
 
     def weighted_windows(
         self, layers: xr.Dataset
@@ -136,7 +143,9 @@ class _Region:
             cells = (rows[:, None] * len(self.grid.x) + columns).ravel()
             if self.visited is not None:
                 first, last = np.searchsorted(self.visited, [cells[0], cells[-1] + 1])
-                weights = np.isin(cells, self.visited[first:last], kind="table").astype(float)
+                here = first + np.flatnonzero(np.isin(self.visited[first:last], cells))
+                weights = np.zeros(len(cells))
+                weights[np.searchsorted(cells, self.visited[here])] = self.visits[here]
             elif self.grid.crs is None:
                 weights = np.ones(len(cells))
             else:

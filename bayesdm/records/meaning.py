@@ -11,6 +11,20 @@ from bayesdm.support.warning import warn
 
 # The ground that each row of a presence-background table stands for. A survey's rows have none.
 AREA_COLUMN = "quadrature_area"
+# 1 where a record stands for all those in its cell, and so says only that the cell has some.
+ONE_PER_CELL_COLUMN = "one_per_cell"
+# The number of a row's cell, where species share a background that may lie in their own cells.
+CELL_COLUMN = "grid_cell"
+# The share of a row's area that thinning by distance left open to records.
+UNTHINNED_COLUMN = "unthinned_share"
+QUADRATURE_COLUMNS = (AREA_COLUMN, ONE_PER_CELL_COLUMN, CELL_COLUMN, UNTHINNED_COLUMN)
+
+# What `thin_records` did: the side of its cells; or its distance, when it reached each record
+# (from 0 to 1), and whether it kept the years apart.
+THINNING_COLUMNS = ("thinned_cell_km", "thinned_km", "thinned_order", "thinned_by_year")
+THINNED_CELL_COLUMN, THINNED_KM_COLUMN, THINNED_ORDER_COLUMN, THINNED_BY_YEAR_COLUMN = (
+    THINNING_COLUMNS
+)
 
 
 def with_meaning(table: pd.DataFrame, response: str | None = "presence") -> pd.DataFrame:
@@ -55,13 +69,14 @@ def with_bookkeeping(table: pd.DataFrame, columns: Iterable[str]) -> pd.DataFram
 def _own_columns(table: pd.DataFrame) -> list[str]:
     """The columns that are no predictors, going by their names and their order alone."""
     names = list(table.columns)
-    own = [name for name in (AREA_COLUMN, CRS_COLUMN) if name in names]
-    if not own or "bookkeeping" in table.attrs:
+    ends = [name for name in (AREA_COLUMN, CRS_COLUMN) if name in names]
+    own = [name for name in (*QUADRATURE_COLUMNS, *THINNING_COLUMNS, CRS_COLUMN) if name in names]
+    if not ends or "bookkeeping" in table.attrs:
         return own
     # In a training table y follows x, and the layers come last; so does a column added by hand.
-    if ("x", "y") not in pairwise(names) or own[-1] == names[-1]:
+    if ("x", "y") not in pairwise(names) or ends[-1] == names[-1]:
         return own
-    return own + names[names.index("y") + 1 : names.index(own[-1])]
+    return own + names[names.index("y") + 1 : names.index(ends[-1])]
 
 
 def has_background(table: pd.DataFrame, response: str | None) -> bool:

@@ -13,7 +13,7 @@ from bayesdm.geo.grid import Grid
 from bayesdm.geo.polygons import Polygons, read_polygons
 from bayesdm.records.background import Background
 from bayesdm.records.drawing import Cells
-from bayesdm.records.meaning import AREA_COLUMN
+from bayesdm.records.meaning import THINNED_ORDER_COLUMN
 from bayesdm.records.occurrences import SWAPPED, leave_out, refuse_swapped
 from bayesdm.records.quality import UNCERTAINTY_COLUMN
 
@@ -33,12 +33,12 @@ def unwanted_records(
         area = Polygons.of(read_polygons(design.polygon))
         reasons["outside the study area"] = area.find(x, y, crs) < 0
     if UNCERTAINTY_COLUMN in records and (max_uncertainty_km or crs):
-        most = max_uncertainty_km or _MOST_CELLS_OF_UNCERTAINTY * _cell_side_km(grid, crs)
+        most = max_uncertainty_km or _MOST_CELLS_OF_UNCERTAINTY * cell_side_km(grid, crs)
         reasons["uncertain coordinates"] = (records[UNCERTAINTY_COLUMN] > most).to_numpy()
     return reasons
 
 
-def _cell_side_km(grid: Grid, crs: Any) -> float:
+def cell_side_km(grid: Grid, crs: Any) -> float:
     """The longer side of the middle cell."""
     x, y = np.median(grid.x), np.median(grid.y)
     corners = to_cartesian_km([x, x + grid.width, x], [y, y, y - grid.height], crs)
@@ -108,10 +108,10 @@ def record_rows(
         places = pd.DataFrame({"row": rows, "column": columns, "time": times})
         if by is not None:
             places["species"] = records[by]
-        if AREA_COLUMN in records:  # background points that came with the records all stay
-            places["point"] = np.where(records["presence"] == 0, np.arange(len(x)), -1)
         # A record that is left out anyway must not take its cell from one that is not.
-        best_first = np.lexsort((-records["presence"], np.any(list(reasons.values()), axis=0)))
+        is_unwanted = np.any(list(reasons.values()), axis=0)
+        order = records.get(THINNED_ORDER_COLUMN, np.zeros(len(x)))
+        best_first = np.lexsort((order, -records["presence"], is_unwanted))
         reasons["duplicate"] = places.iloc[best_first].duplicated().sort_index().to_numpy()
     table = records.assign(x=x, y=y).join(values)
     table.attrs = records.attrs

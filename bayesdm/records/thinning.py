@@ -11,7 +11,15 @@ from bayesdm.geo.extraction import points_on_grid
 from bayesdm.geo.geometry import chord_km, to_cartesian_km
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import ensure_layers
+from bayesdm.records.meaning import (
+    THINNED_BY_YEAR_COLUMN,
+    THINNED_CELL_COLUMN,
+    THINNED_KM_COLUMN,
+    THINNED_ORDER_COLUMN,
+    with_bookkeeping,
+)
 from bayesdm.records.occurrences import leave_out, read_occurrences
+from bayesdm.records.placing import cell_side_km
 from bayesdm.records.quality import not_wild, uncertainty_km
 from bayesdm.records.status import background_points
 from bayesdm.records.taxa import species_column, species_names
@@ -48,7 +56,8 @@ def thin_records(
     Returns
     -------
     pandas.DataFrame
-        The rows kept, in their order. ``attrs["left_out"]["thinned"]`` counts the rest.
+        The rows kept, in their order. ``attrs["left_out"]["thinned"]`` counts the rest. Columns
+        named ``thinned_...`` tell `training_table` what was done, so that models allow for it.
 
     Examples
     --------
@@ -66,6 +75,8 @@ def thin_records(
         records = read_occurrences(records)
     if by_year and "year" not in records:
         raise ValueError("by_year needs a column 'year'.")
+    if THINNED_KM_COLUMN in records:
+        raise ValueError("These records are thinned by distance already. Thin the originals once.")
     x, y, crs = point_coordinates(records)
     if layers is not None:
         grid = Grid.of(ensure_layers(layers))
@@ -80,11 +91,23 @@ def thin_records(
         rows, columns = grid.locate(x[order], y[order])
         cells = pd.DataFrame({"group": groups, "row": rows, "column": columns})
         crowded[order] = cells.duplicated() & (rows >= 0)
+        marks: dict[str, Any] = {THINNED_CELL_COLUMN: cell_side_km(grid, crs)} if crs else {}
     else:
         points = to_cartesian_km(x, y, crs)
         for _, group in pd.Series(order).groupby(groups):
             crowded[group] = _crowded(points[group], chord_km(distance_km))
+        reached = np.ones(len(records))
+        reached[order] = _when_reached(points[order], groups)
+        marks = {THINNED_KM_COLUMN: distance_km, THINNED_ORDER_COLUMN: reached}
+        marks |= {THINNED_BY_YEAR_COLUMN: 1} if by_year else {}
+    records = with_bookkeeping(records.assign(**marks), marks)
     return leave_out(records, {"no coordinates": ~located, "thinned": crowded})
+
+
+def _when_reached(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The share of its group's distinct places that had been visited with each point."""
+    is_new = (~pd.DataFrame(points).assign(group=groups).duplicated()).groupby(groups)
+    return (is_new.cumsum() / (is_new.transform("sum") + 1)).to_numpy()
 
 
 def _is_doubtful(records: pd.DataFrame, most_km: float) -> np.ndarray:

@@ -14,11 +14,24 @@ from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import ensure_layers
 from bayesdm.records.background import Background
 from bayesdm.records.drawing import Cells, draw_background, shares, split_bias
-from bayesdm.records.meaning import AREA_COLUMN
+from bayesdm.records.meaning import (
+    AREA_COLUMN,
+    CELL_COLUMN,
+    ONE_PER_CELL_COLUMN,
+    QUADRATURE_COLUMNS,
+    THINNED_KM_COLUMN,
+    THINNING_COLUMNS,
+    UNTHINNED_COLUMN,
+)
 from bayesdm.records.occurrences import leave_out, read_occurrences
 from bayesdm.records.placing import layers_by_year, record_rows, unwanted_records
 from bayesdm.records.quality import UNCERTAINTY_COLUMN
 from bayesdm.records.taxa import species_column, species_names
+from bayesdm.records.thinned import (
+    check_thinning_by_distance,
+    keeps_one_per_cell,
+    unthinned_shares,
+)
 from bayesdm.support.labels import layer_levels, listing
 from bayesdm.support.nodata import refuse_nodata_codes
 from bayesdm.support.warning import held_warnings, warn
@@ -48,7 +61,7 @@ def training_table(
         As `open_layers` returns or takes them. With a ``time`` dimension each record takes the
         values of its year, and the background follows the records' years.
     background
-        The design of the background. By default 10,000 cells, spread evenly.
+        The design of the background. By default at least 10,000 cells, spread evenly.
     survey
         Presences and absences of the same species, to be fitted together with the records. For a
         file that needs options, pass what `read_occurrences` makes of it.
@@ -57,7 +70,8 @@ def training_table(
         background, whose rows have no species.
     one_per_cell
         Keep one record in each cell (and year of the layers), a presence if there is one. By
-        default presences alone are reduced so, and a survey keeps every row.
+        default presences alone are reduced so, and models then fit whether a cell has any record.
+        A survey keeps every row, as do records that come with their own background.
     max_uncertainty_km
         Leave out records whose stated uncertainty is wider. By default three times the side of a
         cell; ``math.inf`` keeps all.
@@ -70,7 +84,7 @@ def training_table(
     -------
     pandas.DataFrame
         ``presence`` (1 or 0), ``x`` and ``y`` in the layers' CRS, ``year`` if the records have one,
-        ``quadrature_area`` if the zeros are background, ``crs``, and the layers.
+        ``quadrature_area`` and ``one_per_cell`` if the zeros are background, ``crs``, and layers.
         ``attrs["left_out"]`` counts the records not used, by reason.
 
     Examples
@@ -79,7 +93,7 @@ def training_table(
     >>> layers = bd.datasets.virtual_landscape((30, 40))[["bio1", "bio12"]]
     >>> records = bd.datasets.virtual_occurrences(bd.datasets.virtual_landscape((30, 40)), 20)
     >>> list(bd.training_table(records, layers))
-    ['presence', 'x', 'y', 'quadrature_area', 'crs', 'bio1', 'bio12']
+    ['presence', 'x', 'y', 'quadrature_area', 'one_per_cell', 'crs', 'bio1', 'bio12']
     """
     if not isinstance(background, Background | Mapping | None):
         raise TypeError(
@@ -100,20 +114,35 @@ def training_table(
         raise ValueError(f"The table has its own {listing(clash)}, so rename or drop that layer.")
     is_survey = has_zeros and AREA_COLUMN not in records
     records = records.assign(presence=records.get("presence", 1))
-    if one_per_cell is None:
-        one_per_cell = not is_survey
-    unwanted = unwanted_records(records, Grid.of(layers), design, max_uncertainty_km)
+    grid = Grid.of(layers)
+    one_per_cell = keeps_one_per_cell(records, one_per_cell, grid, has_zeros)
+    if is_spaced := THINNED_KM_COLUMN in records and not is_survey:
+        check_thinning_by_distance(records, by, years is not None)
+    unwanted = unwanted_records(records, grid, design, max_uncertainty_km)
     table, cells = record_rows(records, layers, years, one_per_cell, unwanted, by)
     attrs = _attrs(table, layers)
     if not has_zeros:
+        if UNTHINNED_COLUMN in table:
+            raise ValueError(
+                "These records are from a table that was thinned by distance, and do not say how. "
+                "Pass what thin_records gave."
+            )
+        table = table.drop(columns=list(QUADRATURE_COLUMNS), errors="ignore")
         rng = np.random.default_rng(random_seed)
         drawing = _with_own_group(design, occurrences, reading)
-        drawn, areas = draw_background(drawing, layers, bias, table, cells, rng, by is not None)
+        drawn, areas = draw_background(drawing, layers, bias, table, cells, rng, by)
         rows = _background_rows(drawn, layers, years, table, rng)
         table = pd.concat([table, rows], ignore_index=True).assign(**{AREA_COLUMN: areas})
+        if is_spaced:
+            table[UNTHINNED_COLUMN] = unthinned_shares(records, table, grid, one_per_cell)
+        elif one_per_cell:
+            table[ONE_PER_CELL_COLUMN], attrs[ONE_PER_CELL_COLUMN] = 1, True
+        if by is not None:
+            shape = (*grid.shape, layers.sizes.get("time", 1))
+            table[CELL_COLUMN] = np.ravel_multi_index(tuple(np.hstack([cells, drawn])), shape)
     if not is_survey:
         attrs["background"] = design.to_dict() | {"points": int((table["presence"] == 0).sum())}
-        attrs["bookkeeping"].append(AREA_COLUMN)
+        attrs["bookkeeping"] += [name for name in QUADRATURE_COLUMNS if name in table]
     if attrs["crs"]:
         table[CRS_COLUMN] = crs_column(attrs["crs"], len(table))
         attrs["bookkeeping"].append(CRS_COLUMN)
@@ -229,7 +258,7 @@ def _as_column(values: pd.Series, layer: xr.DataArray) -> pd.Series:
 
 def _attrs(records: pd.DataFrame, layers: xr.Dataset) -> dict[str, Any]:
     crs = Grid.of(layers).crs
-    own = (AREA_COLUMN, CRS_COLUMN, UNCERTAINTY_COLUMN)
+    own = (*QUADRATURE_COLUMNS, *THINNING_COLUMNS, CRS_COLUMN, UNCERTAINTY_COLUMN)
     kept = [name for name in records.attrs["bookkeeping"] if name not in own]
     return {
         "coordinates": ["x", "y"],

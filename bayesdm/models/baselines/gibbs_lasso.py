@@ -16,13 +16,16 @@ _TOLERANCE = 1e-3
 _DAMPING = 1e-9
 
 
-def gibbs_lasso(features: np.ndarray, is_background: np.ndarray, penalty: float) -> np.ndarray:
-    """The weights w that minimise logsumexp(w @ features, over background) + penalty * sum(|w|).
+def gibbs_lasso(
+    features: np.ndarray, log_areas: np.ndarray, penalty: float, start: np.ndarray | None = None
+) -> np.ndarray:
+    """The weights w that minimise logsumexp(w @ features + log_areas) + penalty * sum(|w|).
 
     `features` is (feature, row), and each has a mean of 0 at the records. A step moves those in
     use and the most promising others, each only in the direction of its sign.
     """
-    weights, eta = np.zeros(len(features)), np.where(is_background, 0, -np.inf)
+    weights = np.zeros(len(features)) if start is None else start.copy()
+    eta = log_areas + weights[weights != 0] @ features[weights != 0]
     for _ in range(_MOST_STEPS):
         stop_if_abandoned()
         shares = softmax(eta)
@@ -45,6 +48,26 @@ def gibbs_lasso(features: np.ndarray, is_background: np.ndarray, penalty: float)
         weights[moved] = signs[moved] * (sizes + length * step)
         eta += length * change
     warn("MaxEnt did not converge. Raise regularisation, or use fewer classes of feature.")
+    return weights
+
+
+def gibbs_lasso_of_cells(
+    features: np.ndarray, log_areas: np.ndarray, penalty: float, is_record: np.ndarray
+) -> np.ndarray:
+    """The same where a record says only that its cell has some, by expectation-maximisation.
+
+    Such a cell is exposed only until its first record, so its area is cut by that expected time.
+    """
+    weights, log_times = None, np.zeros(len(log_areas))
+    for _ in range(_MOST_STEPS):
+        weights = gibbs_lasso(features, log_areas + log_times, penalty, weights)
+        eta = log_areas + weights[weights != 0] @ features[weights != 0]
+        rates = is_record.sum() * np.exp(eta[is_record] - logsumexp(eta + log_times))
+        rates = rates.clip(1e-5, 500)
+        before, log_times[is_record] = log_times[is_record], np.log(1 / rates - 1 / np.expm1(rates))
+        if np.abs(log_times[is_record] - before).mean() < _TOLERANCE:
+            break
+    assert weights is not None
     return weights
 
 

@@ -12,6 +12,7 @@ from bayesdm.families import family_named
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_optional
 from bayesdm.formula.preparation import Training, prepare
+from bayesdm.formula.quadrature import exposed_areas, keeping_quadrature, keeps_one_per_cell
 from bayesdm.formula.terms.features import Feature, Features
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import FormulaSpecification
@@ -88,25 +89,31 @@ class MaxEnt(FormulaSpecification):
         training = prepare(self.formula, table, family_named("bernoulli", "cloglog"), Features)
         if training.y.sum() < 2:
             raise ValueError("MaxEnt needs at least two records. Use BART or GLM.")
-        return training
+        return replace(training, design=keeping_quadrature(training.design, training.table))
 
     def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
         from scipy.special import logsumexp
 
-        from bayesdm.models.baselines.gibbs_lasso import gibbs_lasso
+        from bayesdm.models.baselines.gibbs_lasso import gibbs_lasso, gibbs_lasso_of_cells
 
-        x, is_record, is_background = _records_and_background(training)
+        x, is_record, areas = _records_and_background(training)
         records = int(is_record.sum())
         default = next(text for least, text in _DEFAULT_CLASSES.items() if records >= least)
         features = list(_candidates(training.design, x, (self.features or default).lower()))
         matrix, penalties = _in_penalties(features, x, is_record)
-        weights = gibbs_lasso(matrix, is_background, self.regularisation) / penalties
+        with np.errstate(divide="ignore"):
+            problem = matrix, np.log(areas), self.regularisation
+        if keeps_one_per_cell(training.table, training.y):
+            weights = gibbs_lasso_of_cells(*problem, is_record) / penalties
+        else:
+            weights = gibbs_lasso(*problem) / penalties
         kept = tuple(features[position] for position in np.flatnonzero(weights))
         weights = weights[weights != 0]
-        eta = weights @ np.reshape([one(x) for one in kept], (-1, x.shape[1]))[:, is_background]
-        log_shares = eta - logsumexp(eta)
-        entropy = -np.exp(log_shares) @ log_shares
-        fit = self._assemble(training, kept, weights, entropy - logsumexp(eta), entropy)
+        eta = weights @ np.reshape([one(x) for one in kept], (-1, x.shape[1]))[:, areas > 0]
+        areas = areas[areas > 0] / areas[areas > 0].mean()
+        log_total = logsumexp(eta, b=areas)
+        entropy = -(areas * np.exp(eta - log_total)) @ (eta - log_total)
+        fit = self._assemble(training, kept, weights, entropy - log_total, entropy)
         # exp(eta) is the odds of a record where the classes have this ratio.
         odds = np.exp(entropy) / len(eta)
         return record_prevalence(fit, odds / (1 + odds))
@@ -132,16 +139,20 @@ class MaxEnt(FormulaSpecification):
 
 
 def _records_and_background(training: Training) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The predictors, and which rows are records and which background. No survey is used.
+    """The predictors, which rows are records, and the area of each row. No survey is used.
 
-    As in maxnet, a record whose conditions the background lacks is a background point too.
+    Where the table gives records no area, maxnet's rule holds: all background points count alike,
+    and a record whose conditions they lack is one too.
     """
     x, is_record = training.rows.x, training.y == 1
     areas = encode_optional(training.table, AREA_COLUMN if AREA_COLUMN in training.table else None)
     if areas is not None and not np.isnan(areas).all():
-        x, is_record = x[:, ~np.isnan(areas)], is_record[~np.isnan(areas)]
+        used = ~np.isnan(areas)
+        x, is_record = x[:, used], is_record[used]
+        if areas[used][is_record].any():
+            return x, is_record, exposed_areas(training.table, training.y)[used]
     conditions = pd.MultiIndex.from_arrays(x)
-    return x, is_record, ~is_record | ~conditions.isin(conditions[~is_record])
+    return x, is_record, (~is_record | ~conditions.isin(conditions[~is_record])).astype(float)
 
 
 def _candidates(design: Design, x: np.ndarray, classes: str) -> Iterator[Feature]:

@@ -17,7 +17,7 @@ from bayesdm.graph.columns import Columns
 from bayesdm.graph.draws import Origin, checksum, rows_checksum
 from bayesdm.graph.source import NewRowsOnly, TermSource
 from bayesdm.models.chains import Plan
-from bayesdm.records.meaning import AREA_COLUMN
+from bayesdm.records.meaning import QUADRATURE_COLUMNS
 from bayesdm.samplers.backfit.cuts import Coded
 from bayesdm.samplers.component import Draw
 
@@ -47,7 +47,7 @@ def graph_columns(
     """The columns that the model reads. `live` has those that are tensors."""
     formula = _formula(spec, table)
     coordinates = coordinate_columns(table, formula.response)
-    read = [*formula.columns, *coordinates, *spec.named_columns.values(), AREA_COLUMN]
+    read = [*formula.columns, *coordinates, *spec.named_columns.values(), *QUADRATURE_COLUMNS]
     names = [name for name in dict.fromkeys(read) if name in table]
     tensors = {name: live[name] for name in names if name in live}
     return Columns.of(table[names], tensors, {"formula": _right_side(formula), **expected})
