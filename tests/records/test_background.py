@@ -63,7 +63,7 @@ def test_the_target_group_can_be_the_rest_of_the_file():
         for group in (True, records)
     )
     pd.testing.assert_frame_equal(own, named)
-    assert (own["quadrature_area"] == 1).all()
+    assert own["quadrature_area"].sum() == len(records) > len(own)
     assert own.attrs["background"]["target_group"] is True
 
 
@@ -75,7 +75,7 @@ def test_species_share_a_background_that_covers_their_cells():
     assert counts == dict.fromkeys(["Aus bus", "Aus cus"], alone["presence"].sum())
     background = table[table["species"].isna()]
     assert len(background) == len(alone)
-    assert background["quadrature_area"].sum() == pytest.approx(table["quadrature_area"].sum())
+    assert background["quadrature_area"].sum() == pytest.approx(alone["quadrature_area"].sum())
 
 
 def test_a_survey_joins_the_records_without_an_area():

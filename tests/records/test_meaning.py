@@ -143,7 +143,7 @@ def test_a_table_keeps_its_meaning(journey):
     attrs = with_meaning(moved).attrs
     assert "background" in attrs and attrs["coordinates"] == ["x", "y"]
     assert pyproj.CRS(attrs["crs"]) == pyproj.CRS(table.attrs["crs"])
-    assert set(attrs["bookkeeping"]) == {"year", "quadrature_area", "crs"}
+    assert set(attrs["bookkeeping"]) == {"year", "quadrature_area", "one_per_cell", "crs"}
     assert "background" in bd.training_table(moved, LAYERS[["bio1"]]).attrs
     assert "background" not in with_meaning(journey(table.drop(columns="quadrature_area"))).attrs
 

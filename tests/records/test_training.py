@@ -46,7 +46,7 @@ UTM = ruler(np.arange(401e3, 600e3, 2e3), np.arange(3801e3, 4000e3, 2e3), "EPSG:
 def test_default_table():
     table = bd.training_table(RECORDS, LANDSCAPE)
     presences, background = split(table)
-    assert list(table) == ["presence", "x", "y", "quadrature_area", "crs", *LANDSCAPE]
+    assert list(table) == ["presence", "x", "y", "quadrature_area", "one_per_cell", "crs", *LANDSCAPE]
     assert len(presences) == 100 - table.attrs["left_out"].get("duplicate", 0)
     assert len(presences) + len(background) == LANDSCAPE["bio1"].count()
     there = LANDSCAPE.sel(x=table["x"].to_xarray(), y=table["y"].to_xarray(), method="nearest")
@@ -136,7 +136,7 @@ def test_records_take_their_own_year(as_dates):
     assert table.attrs["left_out"] == {"no year": 1, "year without layers": 1, "duplicate": 1}
     np.testing.assert_array_equal(table["when"], table["year"])
     assert split(table)[1]["year"].value_counts().to_dict() == {2001: 20, 2000: 10}
-    assert table.attrs["bookkeeping"] == ["year", "quadrature_area", "crs"]
+    assert table.attrs["bookkeeping"] == ["year", "quadrature_area", "one_per_cell", "crs"]
     with pytest.raises(ValueError, match="Give the records a column 'year'"):
         bd.training_table(records, layers, year=False)
 

@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from bayesdm.families import family_named
+from bayesdm.families.links import LINKS
 from bayesdm.families.point_process import PointProcess
 from bayesdm.forest.traversal import traverse
 from bayesdm.samplers.backfit.chain import ForestPrior, TreeChain, forest_from_prior
@@ -63,7 +64,13 @@ WITH_KERNELS = {
     "truncated and clumped": likelihood(
         "truncated_negative_binomial", TRIALS, weights=SWITCHES, parameters=0.7
     ),
-    "records and a survey": Likelihood(PointProcess.for_rows(SEEN, AREAS), SEEN, AREAS),
+    "records and a survey": Likelihood(PointProcess(LINKS["cloglog"]), SEEN, AREAS),
+    "weighted cells with records": Likelihood(
+        PointProcess(LINKS["cloglog"], one_per_cell=True),
+        SEEN,
+        AREAS + 0.5,
+        np.linspace(0.3, 1.6, len(SEEN)),
+    ),
 }
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesdm.families.forms import PoissonForm, WeightedPresences
 from bayesdm.families.priors import NoisePrior
 from bayesdm.forest.format import Forest
 from bayesdm.samplers.backfit.corrected import CorrectedSweeps
@@ -39,6 +40,7 @@ class TreeChain:
         self._corrected = CorrectedSweeps(self._sweeper, likelihood, rng, warmup)
         self._offset = np.zeros(coded.rows)
         self._loaded: list[Any] = []
+        self._presences: WeightedPresences | None = None
         self._has_form = self._has_one_sd = False
         self._tempered_sweeps, self._sweeps = int(_TEMPERED_SHARE_OF_WARMUP * warmup), 0
 
@@ -92,6 +94,9 @@ class TreeChain:
             if self._sweeps < tempered:
                 batch = min(sweeps, _SWEEPS_PER_TEMPERATURE, tempered - self._sweeps)
                 self._sweeper.temper((self._sweeps + batch) / tempered)
+            if self._presences is not None:
+                batch = 1
+                self._sweeper.draw_exposures(self._presences, self._rng)
             self._sweeper.sweep(batch)
             self._sweeps, sweeps = self._sweeps + batch, sweeps - batch
 
@@ -106,6 +111,7 @@ class TreeChain:
             self._loaded, self._has_form = contents, form is not None
             if form:
                 self._sweeper.load(form)
+            self._presences = form.presences if isinstance(form, PoissonForm) else None
 
 
 def forest_from_prior(coded: Coded, prior: ForestPrior, rng: np.random.Generator) -> Forest:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdm.families.forms import Form, GaussianForm, PoissonForm
+from bayesdm.families.forms import Form, GaussianForm, PoissonForm, WeightedPresences
 from bayesdm.families.priors import NoisePrior
 from bayesdm.samplers.backfit.cuts import Coded
 from bayesdm.samplers.backfit.gibbs import NO_TREE, run_sweeps
@@ -78,6 +78,12 @@ class Sweeper:
             self._load_poisson(form)
         else:
             self._load_gaussian(form)
+
+    def draw_exposures(self, presences: WeightedPresences, rng: np.random.Generator) -> None:
+        """Draw the latents that the kernel does not, given the forest."""
+        state, rows = self._state, presences.rows
+        exposures = presences.draw_exposures(state.running[rows], rng)
+        state.multiplier[rows] = state.baseline[rows] = exposures
 
     def sweep(self, sweeps: int) -> None:
         self._run(sweeps, 0, self.prior.trees - 1, is_whole=True)

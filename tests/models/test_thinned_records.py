@@ -1,0 +1,148 @@
+"""Records that were thinned, or that come in clusters, against a known intensity."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import xarray as xr
+from scipy.ndimage import gaussian_filter
+
+import bayesdm as bd
+from bayesdm.posterior.fit import Fit
+from bayesdm.validate.refitting import rows_to_refit
+
+UTM = "EPSG:32610"
+QUICK = {"chains": 2, "tune": 50, "draws": 200}
+MODEL = bd.GLM("presence ~ heat")
+
+
+def smooth(seed):
+    values = gaussian_filter(np.random.default_rng(seed).normal(size=(50, 60)), 4)
+    return (values - values.mean()) / values.std()
+
+
+HEAT, ROAD = smooth(0), smooth(1)
+LAYERS = bd.open_layers(
+    xr.Dataset(
+        {"heat": (("y", "x"), HEAT), "road": (("y", "x"), ROAD)},
+        {"x": 501_000 + 2000.0 * np.arange(60), "y": 5_499_000 - 2000.0 * np.arange(50)},
+    ),
+    crs=UTM,
+)
+
+
+def records(n, log_intensity=HEAT, seed=0):
+    rng, rate = np.random.default_rng(seed), np.exp(log_intensity).ravel()
+    rows, columns = np.divmod(rng.choice(rate.size, n, p=rate / rate.sum()), 60)
+    x, y = LAYERS["x"].values[columns], LAYERS["y"].values[rows]
+    x, y = np.array([x, y]) + rng.uniform(-1000, 1000, (2, n))
+    return pd.DataFrame({"x": x, "y": y, "crs": UTM})
+
+
+def slope(table, model=MODEL):
+    return float(model.refit(table, 0, **QUICK)["posterior"]["beta"].mean())
+
+
+@pytest.fixture(scope="module")
+def dense():
+    return bd.training_table(records(3000), LAYERS)
+
+
+@pytest.fixture(scope="module")
+def fit(dense):
+    return MODEL.refit(dense, 0, **QUICK)
+
+
+def test_a_regression_is_the_cloglog_of_whether_a_cell_has_records(dense, fit):
+    family = sm.families.Binomial(sm.families.links.CLogLog())
+    area = np.log(dense["quadrature_area"])
+    exact = sm.GLM(dense["presence"], sm.add_constant(dense["heat"]), family, offset=area).fit()
+    slopes = fit["posterior"]["beta"]
+    assert slopes.mean() == pytest.approx(exact.params["heat"], abs=0.25 * exact.bse["heat"])
+    assert slopes.std() == pytest.approx(exact.bse["heat"], rel=0.2)
+    assert slopes.mean() == pytest.approx(1, abs=0.1)
+    assert Fit(fit).link.average == pytest.approx(3000 / 12_000, rel=0.1)
+
+
+def test_the_meaning_survives_a_file_a_choice_of_columns_and_a_refit(dense, fit):
+    chosen = dense[["presence", "x", "y", "quadrature_area", "heat"]]
+    for table in pd.read_csv(io.StringIO(dense.to_csv())), chosen, rows_to_refit(Fit(fit)):
+        assert MODEL.prepare(table).design.family == Fit(fit).family
+    assert Fit(fit).family.one_per_cell
+
+
+def test_bart_and_maxent_recover_the_slope_of_dense_records(dense):
+    new = pd.DataFrame({"heat": np.linspace(-1.5, 1.5, 13)})
+    maxent = bd.MaxEnt("presence ~ heat").fit(dense)
+    bart = bd.BART("presence ~ heat", trees=30).refit(dense, 0, chains=2, draws=30, tune=20, thin=3)
+    again = bd.MaxEnt("presence ~ heat").fit(rows_to_refit(Fit(maxent)))
+    for each in maxent, again, bart:
+        eta = bd.predict(each, new, scale="link")["mean"]
+        assert np.polyfit(new["heat"], eta, 1)[0] == pytest.approx(1, abs=0.12)
+
+
+def test_a_shared_background_gives_each_species_its_own_fit(dense):
+    both = pd.concat([records(3000).assign(kind="a"), records(500, ROAD).assign(kind="b")])
+    table = bd.training_table(both, LAYERS, by="kind")
+    assert slope(table[table["kind"] != "b"]) == pytest.approx(slope(dense), abs=0.01)
+
+
+def test_bias_and_a_survey_go_with_dense_records():
+    rng = np.random.default_rng(0)
+    sites = records(300, 0 * HEAT, seed=1)
+    heat = LAYERS["heat"].sel(sites[["x", "y"]].to_xarray(), method="nearest").values
+    survey = sites.assign(presence=rng.poisson(np.exp(heat - 1)) > 0)
+    table = bd.training_table(records(3000, HEAT - ROAD), LAYERS, survey=survey)
+    posterior = bd.GLM("presence ~ heat + bias(road)").refit(table, 0, **QUICK)["posterior"]
+    assert posterior["beta"].mean() == pytest.approx(1, abs=0.12)
+    assert posterior["bias_road"].mean() == pytest.approx(-1, abs=0.15)
+    assert posterior["intercept"].mean() == pytest.approx(-1, abs=0.25)
+
+
+def test_a_target_group_measures_effort_where_it_has_many_records_in_a_cell():
+    own = records(1500, 2 * HEAT).assign(species="Aus bus")
+    group = pd.concat([own, records(30_000, HEAT, seed=1).assign(species="Aus cus")])
+    table = bd.training_table(group, LAYERS, species="Aus bus", background={"target_group": True})
+    assert slope(table) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("thinning", [{"distance_km": 4}, {"distance_km": 0.5}, {}])
+@pytest.mark.parametrize("one_per_cell", [None, False])
+def test_earlier_thinning_does_not_flatten_the_niche(thinning, one_per_cell):
+    thinned = bd.thin_records(records(2000), layers=LAYERS, **thinning)
+    table = bd.training_table(thinned, LAYERS, one_per_cell=one_per_cell)
+    assert slope(table) == pytest.approx(1, abs=0.15)
+
+
+def test_thinning_that_no_model_can_allow_for_is_refused(dense):
+    coarse = bd.thin_records(records(100), layers=LAYERS.coarsen(x=5, y=5).mean())
+    with pytest.raises(ValueError, match="larger cells"):
+        bd.training_table(coarse, LAYERS)
+    spaced = bd.thin_records(records(100).assign(kind="a"), distance_km=5)
+    with pytest.raises(ValueError, match="drawn for them alone"):
+        bd.training_table(spaced, LAYERS, by="kind")
+    with pytest.raises(ValueError, match="Only some records"):
+        MODEL.prepare(pd.concat([dense, bd.training_table(records(9), LAYERS, one_per_cell=False)]))
+
+
+def test_four_copies_of_each_record_are_worth_one():
+    def design_effect(table):
+        return MODEL.prepare(table).design.family.design_effect
+
+    once, copied = (
+        [
+            bd.training_table(pd.concat([records(200, seed=seed)] * copies), LAYERS, one_per_cell=False)
+            for seed in range(5)
+        ]
+        for copies in (1, 4)
+    )
+    assert list(map(design_effect, once)) == [1] * 5
+    assert np.mean(list(map(design_effect, copied))) == pytest.approx(4, rel=0.2)
+    sds = [MODEL.refit(t[0], 0, **QUICK)["posterior"]["beta"].std() for t in (once, copied)]
+    assert sds[1] == pytest.approx(sds[0], rel=0.25)
+
+
+def test_the_default_background_grows_with_the_records():
+    assert [bd.Background().size(n) for n in (100, 4000)] == [10_000, 20_000]
