@@ -57,18 +57,16 @@ def library_seconds(records, shape, folder):
     default = run("training_table", bd.training_table, found, layers)
     table = bd.training_table(found, layers, background=bd.Background(ratio=1))
     buffer = bd.Background(buffer_km=100, ratio=5)
-    wide = run("training_table, buffered", bd.training_table, found, layers, background=buffer)
+    run("training_table, buffered", bd.training_table, found, layers, background=buffer)
     run("collinearity", bd.collinearity, table)
 
     models = {name: getattr(bd, name)(FORMULA) for name in ("BART", "Logistic", "CART")}
     others = {name: getattr(bd, name)(FORMULA) for name in ("BRT", "RandomForest")}
     others["BART with groups"] = bd.BART(f"{FORMULA} + (1|region)")
     others["Linear"] = bd.Linear(NUMERIC)
-    others["BART, balanced"] = bd.BART(FORMULA, balance=True)
     fits = {}
     for name, model in (models | others).items():
-        rows = wide if "balanced" in name else table
-        fits[name] = run(f"fit {name}", model.fit, rows, random_seed=1, **QUIET)
+        fits[name] = run(f"fit {name}", model.fit, table, random_seed=1, **QUIET)
         run(f"predict {name}", bd.predict, fits[name], layers, **QUIET)
     for name, (model, rows) in further_models(default, records).items():
         fits[name] = run(f"fit {name}", model.fit, rows, random_seed=1, **QUIET)

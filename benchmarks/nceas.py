@@ -59,7 +59,6 @@ METHODS = {
         "RandomForest": ours(bd.RandomForest(EVERYTHING)),
         "MaxEnt": ours(bd.MaxEnt(EVERYTHING)),
         "BART": ours(bd.BART(EVERYTHING)),
-        "balanced BART": ours(bd.BART(EVERYTHING, balance=True)),
     },
 }
 

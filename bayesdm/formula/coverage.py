@@ -37,7 +37,7 @@ def check_background(design: Design, table: pd.DataFrame, x: np.ndarray, y: np.n
     else:
         subject, remedy = "The background", "Draw more points, from a region that holds the records"
         # Where no point stands for more than its own cell, there are no more to draw.
-        is_sample = areas[background].min() > 1.5 * areas[records].max()
+        is_sample = areas[background & (areas > 0)].min(initial=np.inf) > 1.5 * areas[records].max()
         fewest = _FEWEST_POINTS_PER_RECORD * records.sum() if is_sample else 0
     if missed := _missed_predictors(design, x[:, records], x[:, background]):
         warn(

@@ -104,7 +104,8 @@ def _tagged(value: Any) -> Any:
     """Plain data, in which each object names its kind."""
     if isinstance(value, Family):
         link = {"link": value.link.name, "link_parameters": dataclasses.astuple(value.link)}
-        return {"kind": "family", "name": value.name, **link}
+        settings = {name: each for name, each in vars(value).items() if name != "link"}
+        return {"kind": "family", "name": value.name, **link, "settings": list(settings.items())}
     if dataclasses.is_dataclass(value):
         kind = value.kind if isinstance(value, Term) else type(value).__name__.lower()
         fields = {f.name: _tagged(getattr(value, f.name)) for f in dataclasses.fields(value)}
@@ -117,7 +118,7 @@ def _untagged(data: dict[str, Any]) -> Any:
     kind = fields.pop("kind")
     if kind == "family":
         link = type(LINKS[fields["link"]])(*fields.get("link_parameters", ()))
-        return replace(family_named(fields["name"]), link=link)
+        return replace(family_named(fields["name"]), link=link, **dict(fields.get("settings", ())))
     return (_RECORDS.get(kind) or saved_class(kind))(**fields)
 
 

@@ -11,7 +11,13 @@ from bayesdm.formula.clustering import design_effect, fit_pilot
 from bayesdm.formula.columns import encode_numbers
 from bayesdm.formula.design import Design
 from bayesdm.formula.terms.bias import Bias
-from bayesdm.records.meaning import AREA_COLUMN, CELL_COLUMN, ONE_PER_CELL_COLUMN, QUADRATURE_COLUMNS, UNTHINNED_COLUMN
+from bayesdm.records.meaning import (
+    AREA_COLUMN,
+    CELL_COLUMN,
+    ONE_PER_CELL_COLUMN,
+    QUADRATURE_COLUMNS,
+    UNTHINNED_COLUMN,
+)
 
 # Of the region: the most that records stand for together, if they come with no area of their own.
 _RECORDS_SHARE = 0.005
@@ -92,7 +98,9 @@ def _from_pilot(
     columns = table[list(dict.fromkeys(names))].astype(dict.fromkeys(labels, "category"))
     pilot = fit_pilot(family, columns, y, exposed)
     if is_thinned:
-        found["crowding"] = _rounded(np.average(np.exp(pilot.eta), 0, areas) * exposed.sum() / y.sum())
+        found["crowding"] = _rounded(
+            np.average(np.exp(pilot.eta), 0, areas) * exposed.sum() / y.sum()
+        )
     if seeks_clusters:
         points = table[list(design.coordinates)].to_numpy(float, na_value=np.nan)
         found["design_effect"] = _rounded(design_effect(pilot, points, y))

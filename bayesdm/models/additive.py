@@ -120,11 +120,6 @@ class AdditiveSpecification(FormulaSpecification):
             return self._from_trace(trace, self.prepare(table))
         return UserTerm.of(self, table, response).fit(trace, term)
 
-    @property
-    def has_plan(self) -> bool:
-        """Whether its fit is one posterior, which `plan` describes."""
-        return True
-
     @abstractmethod
     def plan(self, training: Training) -> "Plan":
         """What the samplers need to start chains, and to put their draws together."""
@@ -178,8 +173,6 @@ class AdditiveSpecification(FormulaSpecification):
         return self.replace(family=family.name)
 
     def _check_graph(self, capacity: int | None) -> None:
-        if not self.has_plan:
-            raise self._no_graph()
         if capacity is not None:
             check_count("capacity", capacity)
 

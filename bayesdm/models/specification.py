@@ -3,7 +3,7 @@
 import dataclasses
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -75,6 +75,18 @@ class Specification(Settings, ABC):
     recalls_its_rows: ClassVar[bool] = False
     # The settings that may name a column of the table.
     column_settings: ClassVar[tuple[str, ...]] = ()
+    # The settings of earlier versions, each with what to do instead.
+    removed_settings: ClassVar[Mapping[str, str]] = {}
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        cls.refuse_removed(settings)
+        return super().__new__(cls)
+
+    @classmethod
+    def refuse_removed(cls, names: Iterable[str]) -> None:
+        for name in names:
+            if name in cls.removed_settings:
+                raise ValueError(f"{name}= has been removed. {cls.removed_settings[name]}")
 
     @property
     def response(self) -> str:
@@ -93,6 +105,9 @@ class Specification(Settings, ABC):
         settings = dict(data)
         name = settings.pop("model", "")
         model = model_named(name)
+        # A fit that was saved earlier lists a removed setting even where it was switched off.
+        settings = {k: v for k, v in settings.items() if v or k not in model.removed_settings}
+        model.refuse_removed(settings)
         fields = dataclasses.fields(model)
         require_names(settings, [field.name for field in fields], f"{name} setting")
         lacking = [f.name for f in fields if is_required(f) and f.name not in settings]

@@ -20,7 +20,8 @@ RESPONSE = "response"
 _VERSION = version("bayesdm")
 
 # What the draws are: one posterior; refits under bootstrap weights; pooled posteriors that each
-# saw other background rows; a single estimate; or a weighted mixture of models.
+# saw other background rows, in fits saved by 0.2.0 or earlier; a single estimate; or a weighted
+# mixture of models.
 type DrawKind = Literal["posterior", "bootstrap", "balanced", "point", "stacked"]
 
 

@@ -49,6 +49,8 @@ def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
         "family": view.family.name,
         "is_binary": view.family.is_binary,
         "is_intensity": view.family.is_intensity,
+        "one_per_cell": getattr(view.family, "one_per_cell", False),
+        "design_effect": getattr(view.family, "design_effect", 1),
         "link": view.link.name,
         "quantity": quantity_name(view),
         "predictors": [_predictor(p) for p in design.predictors if p.name in view.predictor_names],

@@ -73,6 +73,10 @@ class _Reader:
         if self.mistakes.under(*key, "model"):
             return None
         fields = dataclasses.fields(kind)
+        for name in table.keys() & kind.removed_settings:
+            with self.mistakes.at(*key, name):
+                kind.refuse_removed([name])
+        table = {name: value for name, value in table.items() if name not in kind.removed_settings}
         settings = self._known(table, [field.name for field in fields], key)
         required = {
             field.name: self._required(field.name, settings.pop(field.name, None), key)

@@ -50,7 +50,6 @@ MODELS = {
     "logistic_interaction": lambda: bd.Logistic("presence ~ heat * rain + heat * soil + burnt"),
     "linear": lambda: bd.Linear(f"growth ~ {ALL} + I(heat**2) + rain:soil"),
     "bart": lambda: bd.BART(f"presence ~ {ALL} + (1|site)", trees=15),
-    "bart_balanced": lambda: bd.BART(f"presence ~ {ALL}", trees=15, balance=True),
     "bart_offset": lambda: bd.BART(f"growth ~ {ALL} + offset(log(effort))", trees=15),
     "bart_counts": lambda: bd.BART(
         f"count ~ {ALL} + offset(log(effort))", trees=8, family="poisson"

@@ -203,7 +203,7 @@ def test_specification_survives_plain_data():
         ({"family": "poisson", "trials": "n"}, "trials= is for the binomial"),
         ({"family": "poison"}, "poisson"),
         ({"weights": [1, 2]}, "weights must be a name"),
-        ({"balance": True, "weights": "w"}, "cannot go with balance"),
+        ({"balance": True}, "has been removed. Leave out balance"),
         ({"sampler": "pgbart", "center": 0}, "center=0 needs backfitting"),
         ({"family": "gaussian", "link": "probit"}, "takes the link"),
         ({"family": "poisson", "sigma_df": 5}, "Gaussian response"),

@@ -1,6 +1,7 @@
 """Records that were thinned, or that come in clusters, against a known intensity."""
 
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -133,7 +134,9 @@ def test_four_copies_of_each_record_are_worth_one():
 
     once, copied = (
         [
-            bd.training_table(pd.concat([records(200, seed=seed)] * copies), LAYERS, one_per_cell=False)
+            bd.training_table(
+                pd.concat([records(200, seed=seed)] * copies), LAYERS, one_per_cell=False
+            )
             for seed in range(5)
         ]
         for copies in (1, 4)
@@ -142,6 +145,17 @@ def test_four_copies_of_each_record_are_worth_one():
     assert np.mean(list(map(design_effect, copied))) == pytest.approx(4, rel=0.2)
     sds = [MODEL.refit(t[0], 0, **QUICK)["posterior"]["beta"].std() for t in (once, copied)]
     assert sds[1] == pytest.approx(sds[0], rel=0.25)
+
+
+def test_a_balanced_fit_of_an_earlier_version_predicts_but_is_not_refitted(dense):
+    old = bd.BART("presence ~ heat", trees=5, family="bernoulli").refit(dense, 0, draws=5, tune=5)
+    expected = bd.predict(old, dense[:5])["mean"]
+    settings = json.loads(old.attrs["specification"]) | {"balance": True}
+    old.attrs |= {"specification": json.dumps(settings), "draw_kind": "balanced"}
+    np.testing.assert_array_equal(bd.predict(old, dense[:5])["mean"], expected)
+    with pytest.raises(ValueError, match="Leave out balance"):
+        bd.Specification.from_dict(settings)
+    assert bd.Specification.from_dict(settings | {"balance": False}).trees == 5
 
 
 def test_the_default_background_grows_with_the_records():

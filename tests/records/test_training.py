@@ -46,7 +46,15 @@ UTM = ruler(np.arange(401e3, 600e3, 2e3), np.arange(3801e3, 4000e3, 2e3), "EPSG:
 def test_default_table():
     table = bd.training_table(RECORDS, LANDSCAPE)
     presences, background = split(table)
-    assert list(table) == ["presence", "x", "y", "quadrature_area", "one_per_cell", "crs", *LANDSCAPE]
+    assert list(table) == [
+        "presence",
+        "x",
+        "y",
+        "quadrature_area",
+        "one_per_cell",
+        "crs",
+        *LANDSCAPE,
+    ]
     assert len(presences) == 100 - table.attrs["left_out"].get("duplicate", 0)
     assert len(presences) + len(background) == LANDSCAPE["bio1"].count()
     there = LANDSCAPE.sel(x=table["x"].to_xarray(), y=table["y"].to_xarray(), method="nearest")

@@ -43,7 +43,6 @@ def test_ctrl_c_ends_long_refits_and_leaves_nothing_behind(project):
         [models.bart]
         model = "BART"
         formula = "presence ~ bio1"
-        balance = true
         sampling = { chains = 1, draws = 5, tune = 5, thin = 1 }
         [validation]
         sampling = { tune = 100_000_000 }

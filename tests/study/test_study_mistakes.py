@@ -24,7 +24,6 @@ def test_every_mistake_is_reported_at_once_by_key_with_the_nearest_name(project)
         model = "BART"
         formula = "presence ~ bio01 + soyl"
         tres = 5
-        ratio = 2
         k = -1
         balance = true
         draws = 10
@@ -47,6 +46,7 @@ def test_every_mistake_is_reported_at_once_by_key_with_the_nearest_name(project)
         "models.a.formula": r"'bio1'.*'soil'",
         "models.a.tres": "'trees'",
         "models.a.k": "above 0",
+        "models.a.balance": "has been removed",
         "models.a.draws": "belongs to `sampling`",
         'models."b c".model': "'Logistic'",
         "models.d.formula": "needed",

@@ -265,18 +265,13 @@ def test_predict_refuses_with_a_message(study, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("ratio", "setting", "expected"), [(6, "", False), (6, "balance = true", True)]
-)
-def test_bart_is_balanced_only_when_asked(project, ratio, setting, expected):
+def test_a_background_of_ones_own_makes_a_point_process(project):
     presences = bd.training_table(project.records, project.layers).query("presence == 1")
     cells = project.layers.to_dataframe().dropna().reset_index().assign(presence=0)
     presences.to_csv(project.folder / "presences.csv", index=False)
-    cells.sample(ratio * len(presences), random_state=0).to_csv(
-        project.folder / "bg.csv", index=False
-    )
+    cells.sample(6 * len(presences), random_state=0).to_csv(project.folder / "bg.csv", index=False)
     project.write(
-        f"""
+        """
         [table]
         source = "presences.csv"
         background = "bg.csv"
@@ -285,14 +280,12 @@ def test_bart_is_balanced_only_when_asked(project, ratio, setting, expected):
         model = "BART"
         formula = "presence ~ ."
         trees = 5
-        sampling = {{ chains = 2, draws = 10, tune = 5, thin = 1 }}
-        {setting}
+        sampling = { chains = 2, draws = 10, tune = 5, thin = 1 }
         """,
         project.MAP_ONLY,
     )
     assert (result := project.run()).exit_code == 0, result.stderr
-    assert (bd.load(project.out / "bart" / "fit.nc").attrs["draw_kind"] == "balanced") == expected
-    assert ("its own sample of the background" in project.prose) == expected
+    assert bd.load(project.out / "bart" / "fit.nc").attrs["family"] == "point_process"
     assert "presence ~ bio1 + bio12 Bayesian" in project.prose
 
 

@@ -99,7 +99,7 @@ def test_bad_requests_are_refused(idata, surveys, formula):
 
 def test_a_cluster_gives_the_local_result(surveys, formula, quick):
     distributed = pytest.importorskip("distributed")
-    model = bd.BART(formula, trees=20, balance=True)
+    model = bd.BART(formula, trees=20)
     local = bd.cross_validate(model, surveys[0], folds=2, cores=1, **quick)
     with (
         distributed.Client(n_workers=1, threads_per_worker=1, dashboard_address=None),

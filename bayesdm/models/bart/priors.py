@@ -24,8 +24,8 @@ def forest_prior(model: "BART", training: Training) -> ForestPrior:
     center, scale = family.link_range(training.y, training.size, weights, training.offset)
     center = center if model.center is None else model.center
     leaf_sd = (model.scale or scale) / ((model.k or DEFAULT_K) * model.trees**0.5)
-    # PGBART cannot learn its prior, and each balanced chain would learn another.
-    learns = model.chosen_sampler == "backfit" and not model.balance
+    # PGBART cannot learn its prior.
+    learns = model.chosen_sampler == "backfit"
     # Records seldom say enough to drop a predictor, and a niche's limits interact: with equal
     # chances and deeper trees, a point process predicts better and its intervals cover.
     is_process = learns and training.design.family.is_intensity

@@ -14,7 +14,6 @@ from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian, default_family, stated_family
 from bayesdm.formula.weighting import WEIGHTINGS, with_weighting
 from bayesdm.models.additive import AdditiveSpecification, even_chance
-from bayesdm.models.bart.balanced import fit_balanced
 from bayesdm.models.bart.priors import describe_priors, forest_prior, parameter_priors
 from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.sampling import Sampling
@@ -28,7 +27,6 @@ SAMPLING_DEFAULTS = {
     "pgbart": {"chains": 4, "tune": 100, "draws": 125, "thin": 1},
     # Its rows are many, but the records are few and hold the trees loosely, so they mix quickly.
     "point_process": {"chains": 4, "tune": 40, "draws": 100},
-    "balanced": {"chains": 25, "tune": 25, "draws": 40, "thin": 4},
 }
 # Between two draws.
 _POINT_PROCESS_TREE_UPDATES = 600
@@ -88,11 +86,6 @@ class BART(AdditiveSpecification):
     sparse
         Whether the trees learn which predictors to split on, under Linero's Dirichlet prior. By
         default they do, except in a point process.
-    balance
-        For presences and background: each chain sees every presence and its own sample of the
-        background. Predictions are then relative suitability, not probabilities of presence.
-    ratio
-        With `balance`, the background rows that a chain sees for each presence; by default 2.
 
     Examples
     --------
@@ -132,11 +125,14 @@ class BART(AdditiveSpecification):
     sigma_quantile: float = 0.9
     group_scale: float | None = None
     sparse: bool | None = None
-    balance: bool = False
-    ratio: float | None = None
 
     small_forest: ClassVar[int] = 30
     column_settings = ("trials", "weights")
+    removed_settings = dict.fromkeys(
+        ["balance", "ratio"],
+        "Leave out balance and ratio. Records and background are then fitted as a point process; "
+        "in a table that is not from training_table, ask for that with family='point_process'.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,31 +146,24 @@ class BART(AdditiveSpecification):
         self._check_number("center", -np.inf)
         for name in ("alpha", "sigma_quantile"):
             self._check_number(name, 0, 1, strict=True)
-        for name in ("k", "scale", "sigma_guess", "sigma_df", "group_scale", "ratio"):
+        for name in ("k", "scale", "sigma_guess", "sigma_df", "group_scale"):
             self._check_number(name, 0, strict=True)
         self._check_choice("cuts", ("quantile", "uniform"))
         self._check_choice("sampler", (None, "backfit", "pgbart"))
         self._check_choice("weighting", WEIGHTINGS)
         self._check_choice("sparse", (None, False, True))
-        self._check_choice("balance", (False, True))
         self._check_text("family", "link", "trials", "weights")
 
     def _check_combination(self) -> None:
         if family := self._stated_family():
             self._check_family(family)
-        if self.balance:
-            self._refuse(("weights",), "cannot go with balance=True, which samples the rows")
-        else:
-            self._refuse(("ratio",), "needs balance=True")
         if not self.parsed_formula.has("group"):
             self._refuse(("group_scale",), "needs a (1|group) term in the formula")
         if self.chosen_sampler == "pgbart":
-            names = ("center", "balance", "sparse") if self.sparse else ("center", "balance")
+            names = ("center", "sparse") if self.sparse else ("center",)
             self._refuse(names, "needs backfitting, and this model is sampled by PGBART")
 
     def _check_family(self, family: Family) -> None:
-        if family.is_intensity or not family.is_binary:
-            self._refuse(("balance",), "is for a binary response")
         if not family.is_gaussian:
             self._refuse(_GAUSSIAN_ONLY, f"is for a Gaussian response, and this one is {family}")
 
@@ -193,8 +182,7 @@ class BART(AdditiveSpecification):
         return "logit" if self.weights else "probit"
 
     def _stated_family(self) -> Family | None:
-        name = self.family or ("bernoulli" if self.balance else None)
-        return stated_family(name, self.link, self.trials, self._binary_link)
+        return stated_family(self.family, self.link, self.trials, self._binary_link)
 
     def _family(self, formula: Formula, table: pd.DataFrame) -> Family:
         is_noise_set = any(getattr(self, name) != getattr(BART, name) for name in _GAUSSIAN_ONLY)
@@ -205,7 +193,7 @@ class BART(AdditiveSpecification):
 
     def settled(self, sampling: Sampling, family: Family | None = None) -> dict[str, Any]:
         """The options of a fit, with the sampler's defaults for those left open."""
-        kind = "balanced" if self.balance else self.chosen_sampler
+        kind = self.chosen_sampler
         if kind == "backfit" and family and family.is_intensity:
             thin = math.ceil(_POINT_PROCESS_TREE_UPDATES / max(self.trees, 40))
             return sampling.settled(**SAMPLING_DEFAULTS["point_process"], thin=thin)
@@ -223,7 +211,7 @@ class BART(AdditiveSpecification):
         return {"chains": 4, "draws": 15, "tune": 15, "thin": 20}
 
     def prepare(self, table: pd.DataFrame) -> Training:
-        routes_gaps = self.chosen_sampler == "backfit" and not self.balance
+        routes_gaps = self.chosen_sampler == "backfit"
         training = prepare(
             self.formula,
             table,
@@ -255,10 +243,6 @@ class BART(AdditiveSpecification):
         return Plan(training, self.to_dict(), blocks, trees, of_parameters, priors)
 
     @property
-    def has_plan(self) -> bool:
-        return not self.balance
-
-    @property
     def asked_sampler(self) -> str | None:
         return self.sampler
 
@@ -280,9 +264,7 @@ class BART(AdditiveSpecification):
         return self.replace(formula=str(formula), family="gaussian", **unused)
 
     def fit_prepared(self, training: Training, sampling: Sampling) -> xr.DataTree:
-        if self.balance:
-            idata = fit_balanced(self, training, sampling)
-        elif self.chosen_sampler == "backfit":
+        if self.chosen_sampler == "backfit":
             idata = self.plan(training).sample(self.settled(sampling, training.design.family))
         else:
             from bayesdm.models.bart.graph import fit_by_pgbart

@@ -22,9 +22,9 @@ _MOST_VALUES_SHOWN = 100
 
 def require_planned(model: Any, role: str) -> None:
     """Raise unless the model is one linear predictor with a posterior."""
-    if not (isinstance(model, AdditiveSpecification) and model.has_plan):
+    if not isinstance(model, AdditiveSpecification):
         raise TypeError(
-            f"The {role} part must be a BART without balance, or a regression such as GLM or "
+            f"The {role} part must be a BART, or a regression such as GLM or "
             f"Logistic; got {model!r}."
         )
 
