@@ -33,9 +33,10 @@ def as_new_data(new: Any) -> NewData:
     if isinstance(new, xr.DataArray) and new.name is not None:
         new = new.to_dataset()
     if isinstance(new, xr.Dataset):
+        from bayesdm.geo.bounds import centred_in_bounds
         from bayesdm.geo.standard_form import unpacked_layers
 
-        return unpacked_layers(new)
+        return unpacked_layers(centred_in_bounds(new))
     raise TypeError(
         f"New data must be a pandas DataFrame or layers from bayesdm.open_layers, not "
         f"{type(new).__name__}, so that predictors can be matched by name."

@@ -8,6 +8,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.geo.crs import layers_crs
+from bayesdm.posterior.new_data import as_new_data
 
 DEGREES = {"lat": [1.0, 0], "lon": [0.0, 1, 2]}
 METRES = {"y": [5.2e6, 5.1e6], "x": [4e5, 5e5, 6e5]}
@@ -66,6 +67,7 @@ def test_bounds_place_cells_and_periods(opened, calendar):
     data["periods"] = ("time", "ends"), [[0, year], [year, 2 * year]]
     data["edges"] = ("lon", "ends"), [[-1.0, 0], [0, 1], [1, 2]]
     data["lon"].attrs["bounds"] = "edges"
+    assert as_new_data(xr.decode_cf(data))["time"].dt.year.values.tolist() == [2001, 2002]
     layers = opened(data)
     assert layers["time"].dt.year.values.tolist() == [2001, 2002]
     assert bd.open_layers(layers)["x"].values.tolist() == [-0.5, 0.5, 1.5]
