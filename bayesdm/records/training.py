@@ -34,7 +34,7 @@ from bayesdm.records.thinned import (
 )
 from bayesdm.support.labels import layer_levels, listing
 from bayesdm.support.nodata import refuse_nodata_codes
-from bayesdm.support.warning import held_warnings, warn
+from bayesdm.support.warning import held_warnings
 
 _DESCRIBING = ("long_name", "units")
 
@@ -242,9 +242,9 @@ def _as_column(values: pd.Series, layer: xr.DataArray) -> pd.Series:
         if not layer.encoding.get("codes_are_data"):
             refuse_nodata_codes(values.to_numpy(float), layer.name)
         if layer.encoding.get("has_legend"):  # as land cover has, but also tree cover in percent
-            warn(
-                f"Layer {layer.name!r} has a colour table or legend, as classes do, but is read as "
-                "an amount. Name the layers that hold classes in categorical=, or [] if none does."
+            raise ValueError(
+                f"Layer {layer.name!r} has a colour table or legend, so it may hold classes. Name "
+                "the layers that do in open_layers' categorical=, or pass [] if none does."
             )
         return values
     if unknown := set(values.unique()) - set(levels):

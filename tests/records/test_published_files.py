@@ -77,7 +77,7 @@ def test_a_colour_table_is_not_read_as_an_amount_in_silence(tmp_path, recwarn):
     for categorical in ([], ["cover"]):
         bd.training_table(RECORD, bd.open_layers(path, categorical=categorical))
     assert not recwarn.list
-    with pytest.warns(UserWarning, match="'cover' has a colour table"):
+    with pytest.raises(ValueError, match="'cover' has a colour table"):
         bd.training_table(RECORD, bd.open_layers(path, chunks=1))
 
 
