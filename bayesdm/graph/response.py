@@ -59,7 +59,7 @@ def add_response(training: Training, eta: Any, parameters: Mapping[str, Any]) ->
         *own, shape = values
         if isinstance(family, PointProcess):
             events = pm.Poisson.dist(pt.where(pt.isnan(size), 1, size) * pt.exp(eta), size=shape)
-            return pt.where(pt.isnan(size) | family.one_per_cell, events > 0, events)
+            return pt.where(pt.isnan(size) | np.array(family.one_per_cell), events > 0, events)
         distribution, arguments = _in_pymc(family, eta, size, *own)
         return distribution.dist(**arguments, size=shape)
 
@@ -104,7 +104,7 @@ def _in_pymc(family: Family, eta: Any, size: Any, *own: Any) -> tuple[Any, dict[
 def _point_process_density(y: Any, eta: Any, area: Any, one_per_cell: bool) -> Any:
     """A row without an area is from a presence-absence survey."""
     expected = pt.where(pt.isnan(area), 1, area) * pt.exp(eta)
-    is_any_event = (y > 0) & (pt.isnan(area) | one_per_cell)
+    is_any_event = (y > 0) & (pt.isnan(area) | np.array(one_per_cell))
     # An area of 0 in the branch that is not taken would make the gradient NaN.
     log_chance = pt.log1mexp(-pt.where(is_any_event, expected, 1))
     return pt.where(is_any_event, log_chance, y * eta - expected)

@@ -74,6 +74,19 @@ def test_the_meaning_survives_a_file_a_choice_of_columns_and_a_refit(dense, fit)
     assert Fit(fit).family.one_per_cell
 
 
+def test_the_graph_has_the_same_likelihood(dense):
+    import pymc as pm
+
+    model = MODEL.build(dense)
+    response = model["response"]
+    eta = response.owner.op.dist_params(response.owner)[0]
+    outputs = model.replace_rvs_by_values([eta, pm.logp(response, dense["presence"].to_numpy())])
+    evaluate = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE")
+    eta, density = evaluate(model.initial_point())
+    chance = 1 - np.exp(-dense["quadrature_area"] * np.exp(eta))
+    np.testing.assert_allclose(density, np.log(np.where(dense["presence"], chance, 1 - chance)))
+
+
 def test_bart_and_maxent_recover_the_slope_of_dense_records(dense):
     new = pd.DataFrame({"heat": np.linspace(-1.5, 1.5, 13)})
     maxent = bd.MaxEnt("presence ~ heat").fit(dense)
