@@ -21,7 +21,7 @@ _RANK = r"(?:subsp|ssp|var|subvar|f|forma)[. _]+"
 _PARTICLE = r"(?:d['\u2019]|(?:d[aeiu]|de[lnr]|della|dos|l[ae]|te[nr]|v[ao]n)[ _])"
 # After a binomial, these show that the name is Latin: a rank, a year, or an author such as L.
 _RANK_OR_AUTHOR = re.compile(
-    rf"{_RANK}|.*\b\d{{4}}\b|\({_PARTICLE}*[^\W\da-z]|{_PARTICLE}*[^\W\da-z].*(\.| & | ex )"
+    rf"{_RANK}|.*, ?\d{{4}}|\({_PARTICLE}*[^\W\da-z]|{_PARTICLE}*[^\W\da-z].*(\.|\d{{4}}| & | ex )"
 )
 _SUBSPECIES = re.compile(
     rf"(?:(?:.*[ _])?{_RANK}|(?!{_PARTICLE}|sensu|auct|agg))(?!(?:ex|et)\b)([a-z][a-z-]+)(?![a-z.])"
@@ -75,7 +75,7 @@ def _taxon(name: str, known: set[str]) -> tuple[str, str]:
     if not rest:
         return binomial, ""
     # "Great blue heron" has the form of a trinomial, but nobody lists a "Great blue".
-    is_listed = _key(binomial) in known and re.match(r"[(\[]|[^\W\d_]['.\u2019 ]?[^\W\d_]{2}", rest)
+    is_listed = _key(binomial) in known and re.match(r"[(\[]?[^\W\d_]['.\u2019 ]?[^\W\d_]{2}", rest)
     if _HYBRID_OR_DOUBT.search(rest) or not (is_listed or _RANK_OR_AUTHOR.match(rest)):
         return name, ""
     subspecies = _SUBSPECIES.match(rest)

@@ -3,10 +3,12 @@
 The format is that of the Darwin Core text guide, https://dwc.tdwg.org/text/.
 """
 
+import codecs
 import io
 import re
 import zipfile
 from collections.abc import Collection
+from importlib.resources.abc import Traversable
 from pathlib import PurePosixPath
 from typing import NoReturn
 from xml.etree import ElementTree
@@ -28,15 +30,14 @@ class _WithoutDoctype(ElementTree.TreeBuilder):
         raise ElementTree.ParseError("it has a DOCTYPE")
 
 
-def descriptor_in(archive: zipfile.ZipFile) -> str | None:
-    """The name of the archive's meta.xml, if it has one."""
+def folder_in(archive: zipfile.ZipFile) -> Traversable | None:
+    """The folder of a zip file that holds a meta.xml, if there is one."""
     found = [name for name in members(archive) if PurePosixPath(name).name == "meta.xml"]
-    return min(found, key=len, default=None)
+    return zipfile.Path(archive, min(found, key=len).removesuffix("meta.xml")) if found else None
 
 
 def read_archive(
-    archive: zipfile.ZipFile,
-    descriptor: str,
+    folder: Traversable,
     sheet: str | None,
     decimal: str | None,
     labels: Collection[str],
@@ -44,7 +45,7 @@ def read_archive(
     """The occurrences, or the table named by `sheet`, with the columns of the core beside them."""
     try:
         parser = ElementTree.XMLParser(target=_WithoutDoctype())
-        root = ElementTree.fromstring(archive.read(descriptor), parser)
+        root = ElementTree.fromstring((folder / "meta.xml").read_bytes(), parser)
     except ElementTree.ParseError as error:
         raise ValueError(f"The archive's meta.xml cannot be read: {error}.") from error
     if (core := root.find("{*}core")) is None:
@@ -57,10 +58,11 @@ def read_archive(
         chosen = next((part for part in parts if _kind(part) == "Occurrence"), core)
 
     def read(part: ElementTree.Element) -> pd.DataFrame:
-        paths = [str(PurePosixPath(descriptor).parent / name) for name in _locations(part)]
-        if not paths or set(paths) - set(archive.namelist()):
+        paths = [PurePosixPath(name) for name in _locations(part)]
+        is_inside = all(re.fullmatch(r"(?!\.\.)[^/\\:]+", step) for p in paths for step in p.parts)
+        if not (paths and is_inside and all((folder / str(path)).is_file() for path in paths)):
             raise ValueError(f"The archive lacks the {_kind(part)} table that its meta.xml lists.")
-        files = [_read_file(archive, path, part, decimal, labels) for path in paths]
+        files = [_read_file(folder / str(path), part, decimal, labels) for path in paths]
         return _with_defaults(pd.concat(files, ignore_index=True), part)
 
     table = _with_parent_events(read(core)) if _kind(core) == "Event" else read(core)
@@ -82,22 +84,18 @@ def _locations(part: ElementTree.Element) -> list[str]:
 
 
 def _read_file(
-    archive: zipfile.ZipFile,
-    path: str,
+    source: Traversable,
     part: ElementTree.Element,
     decimal: str | None,
     labels: Collection[str],
 ) -> pd.DataFrame:
+    path = source.name
     delimiter = part.get("fieldsTerminatedBy", ",").replace(r"\t", "\t")
     quote = part.get("fieldsEnclosedBy", '"')
     if len(delimiter) != 1 or len(quote) > 1:
         raise ValueError(f"meta.xml gives {path} a separator or quote that is not one character.")
     above = int(part.get("ignoreHeaderLines") or 0)
-    try:
-        file = io.TextIOWrapper(archive.open(path), _encoding(part))
-    except LookupError as error:
-        raise ValueError(f"meta.xml gives {path} an {error}.") from error
-    with file:
+    with io.TextIOWrapper(source.open("rb"), _encoding(part)) as file:
         layout = Layout.known(file, delimiter, quote, above)
         positions = _positions(part, layout.header)
         if max(positions.values(), default=0) >= layout.widest:
@@ -109,8 +107,11 @@ def _read_file(
 
 
 def _encoding(part: ElementTree.Element) -> str:
-    encoding = part.get("encoding") or "UTF-8"
-    return "utf-8-sig" if encoding.upper() in ("UTF-8", "UTF8") else encoding
+    try:
+        encoding = codecs.lookup(part.get("encoding") or "UTF-8").name
+    except LookupError as error:
+        raise ValueError(f"The archive's meta.xml names an {error}.") from error
+    return "utf-8-sig" if encoding == "utf-8" else encoding
 
 
 def _positions(part: ElementTree.Element, header: list[str]) -> dict[str, int]:

@@ -38,6 +38,8 @@ def _small_code_stands_apart(count: int, real: np.ndarray) -> bool:
     if len(levels) < 2 or levels[0] < _FREEZING_SEA:
         return False
     gap = levels[0] + 9
+    if levels[0] == 0 and repeats[0] > max(5, repeats[1:].max()):  # as counts and catches end
+        return True
     if count == 1:
         return bool(gap > 3 * np.ptp(levels))
     is_pile = count >= 3 * np.median(repeats) and len(levels) >= 10
@@ -84,6 +86,12 @@ def ends_in_large_code(values: np.ndarray) -> bool:
     return bool(np.isin(ends[(ends <= -999) | (ends >= 9999)], _CODES).any())
 
 
+def _writes_minus_nine(table: pd.DataFrame) -> bool:
+    """Whether -9 is plainly a code in some column, which settles it for the doubtful ones."""
+    numbers = table.select_dtypes("number").to_numpy(float, na_value=np.nan)
+    return any((values[is_nodata_code(values)] == -9).any() for values in numbers.T)
+
+
 def without_nodata_codes(
     table: pd.DataFrame,
     columns: Iterable[Any],
@@ -95,7 +103,12 @@ def without_nodata_codes(
         if table[name].dtype.kind not in "iuf":
             continue
         values = table[name].to_numpy(float, na_value=np.nan)
-        if (is_code := is_nodata_code(values, (known or {}).get(name))).any():
+        limits = (known or {}).get(name, ())
+        is_code = is_nodata_code(values, limits or None)
+        others = np.append(values[~is_code & (values != -9)], limits)
+        if (values[~is_code] == -9).any() and not (others < 0).any() and _writes_minus_nine(table):
+            is_code |= values == -9
+        if is_code.any():
             mended[name] = table[name].mask(is_code)
             codes = " and ".join(f"{code:.7g}" for code in np.unique(values[is_code])[:3])
             found.append(f"{codes} in {name!r} ({is_code.sum():,} rows)")

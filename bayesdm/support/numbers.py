@@ -132,9 +132,12 @@ def _angle(column: Any, row: Any, text: str) -> float:
 
 
 def _merges_labels(text: pd.Series, numbers: pd.Series) -> bool:
-    """Whether different labels, such as 1.1 and 1.10, would become one number."""
-    may_merge = (numbers % 1 > 0) | (numbers.abs() >= 2**53)  # beyond that, floats lose digits
-    return numbers[may_merge].astype(float).nunique() < text[may_merge].nunique()
+    """Whether different labels, such as 1.1 and 1.10 or 7 and 07, would become one number."""
+    if text[numbers % 1 > 0].nunique() > numbers[numbers % 1 > 0].nunique():
+        return True
+    # Whole numbers may differ by leading zeros, or in digits that a float cannot hold.
+    is_digits = text.str.isdigit()
+    return text[is_digits].nunique() > numbers[is_digits].astype(float).nunique()
 
 
 def _are_codes(text: pd.Series, is_label: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Rows below the header that are no records: a row of units, and the headers of further tables."""
+"""Telling records from the rows that describe them: units, and the headers of further tables."""
 
 import re
 from typing import Any
@@ -10,7 +10,24 @@ from bayesdm.support.labels import listing
 from bayesdm.support.numbers import is_gap, is_number, is_unit
 
 _WEST_OR_SOUTH = re.compile(r"[(\[]?(?:[°º]|deg(?:rees?)?)[ _]?(w|s|west|south)[)\]]?", re.I)
+_WORD = re.compile(r"(?![NSEW] ?\d+[.,°º])[^\W\d_].*")  # unlike <0.1 or W 117°21'
 _UNITS_OF_RATIOS = {"1", "1.0", "0.001", "1e-3", "1e-6"}  # as the CF conventions write them
+
+
+def refuse_record_as_header(header: list[str], rows: pd.DataFrame, file_name: str) -> None:
+    """A file may have no header. But numbers can also be headings, of visits or of depths."""
+    if not any(is_number(name.strip()) for name in header):
+        return
+    top, measured = rows.head(LINES_TO_JUDGE_BY), _columns_of_numbers(rows)
+    names = {position: name.strip() for position, name in enumerate(header) if name.strip()}
+    if not all(is_number(names[position]) for position in measured if position in names):
+        return
+    recurs = any(top[at].eq(name).mean() > 0.5 for at, name in names.items() if at not in measured)
+    if recurs or sum(bool(re.search(r"[.,]\d{3}", names.get(at, ""))) for at in measured) >= 2:
+        raise ValueError(
+            f"{file_name} has no header: its first row, {listing(names.values(), most=4)}, is a "
+            "record. Add a row of names or, for a Darwin Core archive, open its zip file or folder."
+        )
 
 
 def without_units(
@@ -20,11 +37,14 @@ def without_units(
     if len(rows) < 2:
         return header, rows, {}
     first, measured = _cells(rows.iloc[0]), _columns_of_numbers(rows.iloc[1:])
-    units = sum(is_unit(cell) for position, cell in first.items() if position in measured)
-    has_value = any(is_number(cell) and cell not in _UNITS_OF_RATIOS for cell in first.values())
-    has_label = any(not is_unit(cell) for at, cell in first.items() if at not in measured)
-    has_doubt = has_label or any(map(is_number, first.values()))
-    if has_value or units < (2 if has_doubt else 1):
+    above_numbers = [cell for position, cell in first.items() if position in measured]
+    units = sum(map(is_unit, above_numbers))
+    numbers = set(filter(is_number, first.values()))
+    if numbers or any(not is_unit(cell) for at, cell in first.items() if at not in measured):
+        is_units = units >= 2 and numbers <= _UNITS_OF_RATIOS
+    else:  # a row with neither a label nor a number is no record, even if its units are unknown
+        is_units = units >= 1 or sum(bool(_WORD.match(cell)) for cell in above_numbers) >= 2
+    if not is_units:
         return header, rows, {}
     header = list(header)
     for position, unit in first.items():
@@ -62,8 +82,9 @@ def one_table(
     named = {}
     for number, (names, parts) in enumerate(tables.values(), 1):
         table = pd.concat(parts)
-        kinds = table[0].dropna().unique()
-        name = str(kinds[0]) if len(kinds) == 1 and str(kinds[0]) not in named else str(number)
+        kinds = [str(kind) for kind in table[0].dropna().unique()]
+        is_named = len(kinds) == 1 and _WORD.match(kinds[0]) and kinds[0] not in named
+        name = kinds[0] if is_named else str(number)
         named[name] = [names.get(at, "") for at in range(max(names) + 1)], table
     if len(named) == 1 or sheet in named:
         return named[sheet] if sheet in named else next(iter(named.values()))
@@ -92,7 +113,7 @@ def _further_headers(header: list[str], rows: pd.DataFrame) -> list[int]:
         names = _by_name(cells)
         if len(names) < max(2, len(cells)) or any(map(is_number, names)):
             continue
-        words = [cells.get(position) for position in measured if position <= max(cells)]
+        words = [_WORD.match(cells.get(at, "")) for at in measured if at <= max(cells)]
         heads_numbers = len(words) >= 2 and all(words) and start < len(rows) - 1
         shared = len(names.keys() & known.keys())
         if heads_numbers or shared >= 2 or (is_echo[start] and any(words)):

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdm.support.archives import table_in
-from bayesdm.support.darwin_core import descriptor_in, read_archive
+from bayesdm.support.darwin_core import folder_in, read_archive
 from bayesdm.support.delimited import MISSING, read_delimited
 from bayesdm.support.headers import (
     LINES_TO_JUDGE_BY,
@@ -22,9 +22,9 @@ from bayesdm.support.headers import (
     refuse_table_above,
     with_header,
 )
-from bayesdm.support.labels import require_names
+from bayesdm.support.labels import label_key, require_names
 from bayesdm.support.numbers import PLACEHOLDERS, with_numbers
-from bayesdm.support.stacked import one_table, without_units
+from bayesdm.support.stacked import one_table, refuse_record_as_header, without_units
 
 _VECTOR_SUFFIXES = {".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml"}
 
@@ -42,8 +42,8 @@ def read_table(
     Parameters
     ----------
     path
-        Delimited text (also as ``.gz``), a download's ``.zip``, a Darwin Core archive, ``.xlsx``,
-        or a GIS file such as a GeoPackage, which gives a GeoDataFrame.
+        Delimited text (also as ``.gz``), a download's ``.zip``, a Darwin Core archive (zipped
+        or as a folder), ``.xlsx``, or a GIS file such as a GeoPackage, which gives a GeoDataFrame.
     sheet
         The sheet of a workbook, the layer of a GeoPackage, the file in a ``.zip``, or one of the
         tables stacked in a text file. By default the first sheet or layer, or a zip's records.
@@ -77,7 +77,7 @@ def read_cells(
 ) -> pd.DataFrame:
     """The table below the file's header. Numbers that need a second look are still text."""
     path = Path(path).expanduser()
-    if not path.is_file():
+    if not (path.is_file() or (path / "meta.xml").is_file()):
         raise FileNotFoundError(f"There is no file {str(path.absolute())!r}.")
     suffix = path.suffix.lower()
     if suffix in _VECTOR_SUFFIXES:
@@ -90,13 +90,15 @@ def read_cells(
             return _below_header(*read_delimited(file, decimal, labels, path.name), part, path.name)
 
     try:
+        if path.is_dir():
+            return _tidied(read_archive(path, sheet, decimal, labels), path.name)
         if suffix in (".xlsx", ".xlsm"):
             return _below_header(*_read_sheet(path, sheet), None, path.name)
         if suffix != ".zip":
             return read_text(gzip.open(path) if suffix == ".gz" else path.open("rb"), sheet)
         with zipfile.ZipFile(path) as archive:
-            if descriptor := descriptor_in(archive):
-                return _tidied(read_archive(archive, descriptor, sheet, decimal, labels), path.name)
+            if folder := folder_in(archive):
+                return _tidied(read_archive(folder, sheet, decimal, labels), path.name)
             if any(name.lower().endswith(".shp") for name in archive.namelist()):
                 return read_features(path, sheet)
             # `sheet` names a file, or else one of the tables that are stacked in the only file.
@@ -119,6 +121,7 @@ def read_cells(
 def _below_header(
     header: list[str], rows: pd.DataFrame, part: str | None, file_name: str
 ) -> pd.DataFrame:
+    refuse_record_as_header(header, rows, file_name)
     header, rows, units = without_units(header, rows)
     header, rows = one_table(header, rows, part, file_name)
     table = _tidied(with_header(rows, header, file_name), file_name)
@@ -166,7 +169,7 @@ def _tidied(table: pd.DataFrame, file_name: str) -> pd.DataFrame:
     first = table.iloc[:, 0]
     doubtful = table[first.isna() | first.isin([*PLACEHOLDERS, first.name])]
     is_blank = (doubtful.isna() | doubtful.isin(PLACEHOLDERS)).all(axis=1)
-    is_header = (doubtful.astype(object) == list(table.columns)).all(axis=1)
+    is_header = (doubtful.astype(object).map(label_key) == list(table.columns)).all(axis=1)
     table = table.drop(doubtful.index[is_blank | is_header])
     if table.empty:
         raise ValueError(f"{file_name} has no rows below its header.")

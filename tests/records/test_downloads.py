@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bayesdm as bd
 from bayesdm.records.taxa import species_names
-from bayesdm.support.nodata import is_nodata_code
+from bayesdm.support.nodata import is_nodata_code, without_nodata_codes
 
 pytestmark = pytest.mark.filterwarnings("ignore:Records left out")
 DWC = "http://rs.tdwg.org/dwc/terms/"
@@ -73,6 +73,9 @@ def test_occurrences_take_what_they_lack_from_their_event_and_its_parents(folder
     measured = bd.read_table("download.zip", sheet="m")
     assert measured[["value", "decimalLatitude"]].to_numpy().tolist() == [[30, 62.5], [35, 62.5]]
     assert len(bd.read_table("download.zip", sheet="e.csv")) == 4
+    with zipfile.ZipFile("download.zip") as archive:
+        archive.extractall("unzipped")
+    pd.testing.assert_frame_equal(bd.read_occurrences(f"unzipped/{folder}"), records)
 
 
 def test_meta_xml_gives_the_names_defaults_encoding_and_files():
@@ -266,6 +269,30 @@ def test_minus_nine_is_kept_as_a_treatment_and_as_a_colder_place():
     assert not is_nodata_code(np.repeat([-9.0, 0, 9, 18], 20)).any()
     assert not is_nodata_code(np.array([-9.0, 12]), known=(5, 20)).any()
     assert is_nodata_code(np.array([-9.0, 34]), known=(33, 36)).tolist() == [True, False]
+
+
+def test_a_single_minus_nine_is_a_gap_where_another_column_shows_the_code():
+    hauls = pd.DataFrame({"depth": [-9, 20, 300, 90], "air": [-9, -4, 3, 8]})
+    assert without_nodata_codes(hauls, ["depth", "air"]) is hauls
+    with pytest.warns(UserWarning, match=r"-9 in 'depth' \(1 rows\)\.$"):
+        mended = without_nodata_codes(hauls.assign(salt=[34, -9, 35, 33]), ["depth", "air"])
+    assert mended.isna().sum().tolist() == [1, 0, 0]
+
+
+def test_a_first_record_is_not_taken_for_a_header():
+    with pytest.raises(ValueError, match="has no header"):
+        bd.read_table(saved("Abra alba,3.5,54\nAbra alba,4.5,55\nAbra alba,5.5,56\n"))
+    assert list(bd.read_table(saved("core,0.5,1.5\na,3,4\nb,5,6\n"))) == ["core", "0.5", "1.5"]
+
+
+def test_a_repeated_header_of_visit_numbers_is_no_site():
+    table = bd.read_table(saved("site,1,2\n07,0,1\nsite,1,2\n7,1,0\n"), labels=["site"])
+    assert table.to_dict("list") == {"site": ["07", "7"], "1": [0, 1], "2": [1, 0]}
+
+
+def test_a_record_in_degrees_and_minutes_is_no_second_header():
+    path = saved("lon,lat\nW 3°30',N 50°15'\n1.5,51\n4°30'E,52°45'N\n2.5,53\n3.5,54\n")
+    assert bd.read_occurrences(path)["x"].tolist() == [-3.5, 1.5, 4.5, 2.5, 3.5]
 
 
 def test_a_haul_at_minus_nine_twice_has_no_place():
