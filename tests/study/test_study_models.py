@@ -254,3 +254,11 @@ def test_the_curve_of_a_large_table_is_that_of_all_its_rows(project):
     curve = pd.read_csv(project.out / "m/curves.csv").query("predictor == 'a'")
     # A random thousand rows would be off by about 0.25.
     np.testing.assert_allclose(curve["mean"], curve["value"] + 10 * table["b"].mean(), atol=0.12)
+
+
+def test_amounts_with_zeros_are_sent_to_a_hurdle(project):
+    table = sites(project).assign(kg=lambda rows: (rows["bio1"] - rows["bio1"].median()).clip(0))
+    table.to_csv(project.folder / "table.csv", index=False)
+    project.write(TABLE, '[models.cod]\nmodel = "GLM"\nformula = "kg ~ bio1"', project.MAP_ONLY)
+    result = project.run()
+    assert result.exit_code != 0 and "Use Hurdle" in " ".join(result.stderr.split())
