@@ -117,6 +117,12 @@ def _areas(table: pd.DataFrame, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Where the table has no areas, the background shares an area of 1 equally.
     """
+    if isinstance(design := table.attrs.get("background"), dict) and design.get("exclude_km"):
+        raise ValueError(
+            "This model compares records with all the ground where they could have been, so a "
+            "background that avoids them would exaggerate the niche. Leave out exclude_km, or "
+            "fit the points as pseudo-absences with family='bernoulli'."
+        )
     if AREA_COLUMN in table and table[AREA_COLUMN].notna().any():
         areas = encode_numbers(table[AREA_COLUMN])
     else:

@@ -141,6 +141,14 @@ def test_thinning_that_no_model_can_allow_for_is_refused(dense):
         MODEL.prepare(pd.concat([dense, bd.training_table(records(9), LAYERS, one_per_cell=False)]))
 
 
+def test_a_background_that_avoids_the_records_is_for_classifiers_alone():
+    table = bd.training_table(records(100), LAYERS, background={"exclude_km": 3})
+    for model in MODEL, bd.MaxEnt("presence ~ heat"):
+        with pytest.raises(ValueError, match="Leave out exclude_km"):
+            model.fit(table)
+    assert len(bd.Logistic("presence ~ heat").prepare(table).y) == len(table)
+
+
 def test_four_copies_of_each_record_are_worth_one():
     def design_effect(table):
         return MODEL.prepare(table).design.family.design_effect
