@@ -17,6 +17,7 @@ from scipy import stats
 
 import bayesdm as bd
 from bayesdm.models.bart.priors import forest_prior, least_squares_sigma, parameter_priors
+from bayesdm.models.sampling import Sampling
 from bayesdm.support.parallel import run_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*bayesdm.diagnose")
@@ -83,9 +84,10 @@ def test_posterior_is_small_and_agrees_with_the_trees(grouped, table):
 def test_one_seed_gives_one_result_on_any_cores_and_without_a_graph(table, formula):
     model = bd.BART(formula, trees=20)
     first = model.fit(table, **QUICK, **QUIET)
+    seed = Sampling(random_seed=1).for_data(model.prepare(table)).random_seed
     for other in (
         model.fit(table, **QUICK, **QUIET | {"cores": 2}),
-        model.refit(table, 1, **QUICK),
+        model.refit(table, seed, **QUICK),
     ):
         for group in ("posterior", "forest"):
             xr.testing.assert_equal(first[group].dataset, other[group].dataset)

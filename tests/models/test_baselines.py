@@ -85,7 +85,8 @@ def test_a_saved_fit_is_one_seeded_estimate(model, tmp_path):
     table = sites().eval("y = y > 4")
     bd.save(model.fit(table, random_seed=1, cores=2), tmp_path / "fit.nc")
     result = bd.predict(bd.load(tmp_path / "fit.nc"), table)
-    np.testing.assert_array_equal(result["mean"], bd.predict(model.refit(table, 1), table)["mean"])
+    again = model.fit(table, random_seed=1, cores=1)
+    np.testing.assert_array_equal(result["mean"], bd.predict(again, table)["mean"])
     assert result[["sd", "lower", "upper"]].to_dataarray().isnull().all()
     assert ((result["mean"] > 0.5) == table["y"]).mean() > 0.97
 
