@@ -92,7 +92,8 @@ def test_init_gives_a_survey_a_field_and_no_background(project):
     assert project.command("init", *files, "--out", project.study).exit_code == 0
     plan = plan_study(project.study)[0]
     assert plan.background is None
-    assert [formula.has("field") for formula in plan.formulas] == [True, True]
+    formulas = [model.parsed_formula for model in plan.models.values()]
+    assert [formula.has("field") for formula in formulas] == [True, True]
 
 
 def test_the_example_is_ready_to_run(project, monkeypatch):
