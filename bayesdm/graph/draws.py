@@ -67,7 +67,7 @@ class TermDraw:
     parameters: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
-    def witness(self) -> tuple[str, float]:
+    def companion(self) -> tuple[str, float]:
         """The name and value of one number that a fit's posterior has too."""
         if self.forest is None:
             return "intercept", float(self.parameters["intercept"])

@@ -100,11 +100,11 @@ def rows_of(origin: Origin, fixed: np.ndarray, live: np.ndarray) -> Rows:
 
 
 def term_values(
-    packed: np.ndarray, fixed: np.ndarray, live: np.ndarray, *witnessed: np.ndarray
+    packed: np.ndarray, fixed: np.ndarray, live: np.ndarray, *companions: np.ndarray
 ) -> np.ndarray:
     """(row,) on the link scale, or (row, class): the sum of all the terms.
 
-    The witness is not read. It is there for `lost_draws` to see that a trace has been given.
+    The companion is not read. It is there for `lost_draws` to see that a trace has been given.
     """
 
     def compute() -> np.ndarray:
@@ -118,8 +118,8 @@ def tree_values(packed: np.ndarray, fixed: np.ndarray, live: np.ndarray) -> np.n
     return _sum(_read(packed).origin.design.terms[:1], packed, fixed, live)
 
 
-def witness(packed: np.ndarray) -> float:
-    return _read(packed).witness[1]
+def companion(packed: np.ndarray) -> float:
+    return _read(packed).companion[1]
 
 
 def parameter(packed: np.ndarray, name: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from bayesdm.graph.response import family_response_parameters
 from bayesdm.samplers.likelihood import Likelihood
 
 
-class Reading(NamedTuple):
+class FamilyTensors(NamedTuple):
     """A family's parameters, as tensors."""
 
     family: Family
@@ -24,35 +24,35 @@ class Reading(NamedTuple):
     weights: Any = None
 
 
-def read_form(reader: Reader, rv: Any, own_family: Family) -> Reading:
+def read_form(reader: Reader, rv: Any, own_family: Family) -> FamilyTensors:
     """The form of a variable whose parameters use the term. Raises unless it is certain."""
     op = rv.owner.op
     if (given := family_response_parameters(rv, own_family)) is not None:
-        form = Reading(own_family, reader.identity(given.pop("eta")), **given)
+        form = FamilyTensors(own_family, reader.identity(given.pop("eta")), **given)
     elif isinstance(op, pm.Normal):
         mean, sd = op.dist_params(rv.owner)
-        form = Reading(family_named("gaussian"), reader.identity(mean), sd)
+        form = FamilyTensors(family_named("gaussian"), reader.identity(mean), sd)
     elif isinstance(op, pm.Bernoulli):
         link, eta = reader.probability(*op.dist_params(rv.owner))
-        form = Reading(family_named("bernoulli", link), eta)
+        form = FamilyTensors(family_named("bernoulli", link), eta)
     elif isinstance(op, pm.Binomial):
         trials, chance = op.dist_params(rv.owner)
         link, eta = reader.probability(chance)
-        form = Reading(family_named("binomial", link), eta, size=trials)
+        form = FamilyTensors(family_named("binomial", link), eta, size=trials)
     elif isinstance(op, pm.Poisson):
-        form = Reading(family_named("poisson"), reader.log(*op.dist_params(rv.owner)))
+        form = FamilyTensors(family_named("poisson"), reader.log(*op.dist_params(rv.owner)))
     elif isinstance(op, pm.NegativeBinomial):
         alpha, chance = op.dist_params(rv.owner)  # The chance is alpha / (alpha + mean).
         link, odds = reader.probability(chance)
         if link != "logit":
             raise NotRecognisedError
-        form = Reading(
+        form = FamilyTensors(
             family_named("negative_binomial"), odds.times(-1).plus(log_size(alpha)), alpha
         )
     elif isinstance(op, pm.Gamma):
         shape, scale = op.dist_params(rv.owner)
         eta = reader.log(scale).plus(log_size(shape))
-        form = Reading(family_named("gamma"), eta, shape)
+        form = FamilyTensors(family_named("gamma"), eta, shape)
     else:
         raise NotRecognisedError
     if any(part is not None and reader.uses_term(part) for part in form[2:]):
@@ -68,7 +68,13 @@ class Recognised:
     """
 
     def __init__(
-        self, model: pm.Model, rv: Any, form: Reading, rows: int, start: Point, compile_kwargs: Any
+        self,
+        model: pm.Model,
+        rv: Any,
+        form: FamilyTensors,
+        rows: int,
+        start: Point,
+        compile_kwargs: Any,
     ) -> None:
         self.family = form.family
         parts = form._asdict() | form.eta._asdict() | {"y": rv}

@@ -114,8 +114,8 @@ class TermStep(BlockedStep):
         draw = self._source.draw_of(None if trees is None else self._forest(trees), parameters)
         self._steps_left -= 1
         self._chain = chain if self._steps_left else None
-        packed, witness = (variable.name for variable in self.vars)
-        moved = {packed: self._source.packed(draw), witness: np.array(draw.witness[1])}
+        packed, companion = (variable.name for variable in self.vars)
+        moved = {packed: self._source.packed(draw), companion: np.array(draw.companion[1])}
         return point | moved, [{self._statistic: self._sweeps}]
 
     def _start_chain(self) -> ComponentChain:

@@ -38,13 +38,13 @@ def add_term(
         return draw, at_rows(evaluation.term_values, draw, columns)
     prefix = f"{term}_" if term else ""
     draw = add_draw(term, source, source.packed(source.start))
-    witness_name, _ = source.start.witness
-    witness = Companion(prefix + witness_name, Call(evaluation.witness, ndim=0)(draw), source)
+    companion_name, _ = source.start.companion
+    companion = Companion(prefix + companion_name, Call(evaluation.companion, ndim=0)(draw), source)
     for name, array in source.template.data_vars.items():
-        if name != witness_name:
+        if name != companion_name:
             value = Call(evaluation.parameter, ndim=array.ndim)(draw, as_array(str(name).encode()))
             pm.Deterministic(f"{prefix}{name}", value, dims=add_dimensions(array, prefix))
-    return draw, at_rows(evaluation.term_values, draw, columns, witness)
+    return draw, at_rows(evaluation.term_values, draw, columns, companion)
 
 
 def at_rows(function: Any, draw: Any, columns: Columns, *more: Any, ndim: int = 1) -> Any:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import xarray as xr
@@ -12,23 +12,17 @@ from bayesdm.families.family import Family
 from bayesdm.families.links import ProbabilityLink
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training
-from bayesdm.models.specification import FormulaSpecification
+from bayesdm.models.planned import PlannedSpecification
 from bayesdm.support.checks import check_count
-
-if TYPE_CHECKING:
-    import pymc as pm
-
-    from bayesdm.models.chains import Plan
-    from bayesdm.samplers.backfit.cuts import Coded
 
 
 @dataclass(frozen=True, repr=False)
-class AdditiveSpecification(FormulaSpecification):
+class AdditiveSpecification(PlannedSpecification):
     """A model whose linear predictor is a sum of terms."""
 
     takes_terms: ClassVar[bool] = True
 
-    def build(self, table: pd.DataFrame, *, capacity: int | None = None) -> "pm.Model":
+    def build(self, table: pd.DataFrame, *, capacity: int | None = None) -> Any:
         """The PyMC model for this table, which plain `pm.sample()` can sample.
 
         Given the trace of another table, `pm.sample_posterior_predictive` predicts these rows.
@@ -121,38 +115,6 @@ class AdditiveSpecification(FormulaSpecification):
         return UserTerm.of(self, table, response).fit(trace, term)
 
     @abstractmethod
-    def plan(self, training: Training) -> "Plan":
-        """What the samplers need to start chains, and to put their draws together."""
-
-    @abstractmethod
-    def plan_of_chance(self, training: Training, spread: float) -> "Plan":
-        """The plan of a chance that is never observed alone, such as occupancy or detection.
-
-        The usual priors are wide on the link scale, so they pile up at 0 and 1. These centre on
-        one half. `spread` is the intercept's sd, in units where 1 makes the chance about uniform.
-        """
-
-    def plan_in_graph(self, training: Training) -> "Plan":
-        """The plan of the linear predictor alone."""
-        return self.plan(training)
-
-    @property
-    def asked_sampler(self) -> str | None:
-        return None
-
-    @property
-    def sweeps(self) -> int:
-        """In each iteration of `pm.sample`."""
-        return 1
-
-    def code_trees(self, training: Training) -> "Coded":
-        raise NotImplementedError
-
-    def without_response(self) -> Self | None:
-        """One with the same priors for any Gaussian response, if they do not need the real one."""
-        return None
-
-    @abstractmethod
     def _family(self, formula: Formula, table: pd.DataFrame) -> Family: ...
 
     def alike_for(self, responses: pd.Series) -> Self:
@@ -161,13 +123,6 @@ class AdditiveSpecification(FormulaSpecification):
             return self
         family = self._family(self.parsed_formula, responses.to_frame(self.response))
         return self if family.is_binary else self.in_family(family)
-
-    def for_own_likelihood(self, responses: pd.Series) -> Self:
-        """A term's priors are in a measurement's own units, unless a family says otherwise."""
-        is_measured = responses.dtype.kind == "f" and (responses % 1 > 0).any()
-        if is_measured and responses.nunique() > 2 and not self.to_dict().get("family"):
-            return self.replace(family="gaussian")
-        return self
 
     def in_family(self, family: Family) -> Self:
         return self.replace(family=family.name)
@@ -179,7 +134,7 @@ class AdditiveSpecification(FormulaSpecification):
     def _check_term(self) -> None:
         """Raise if a setting would be lost in a model whose likelihood is the user's."""
 
-    def _build_with(self, training: Training, capacity: int | None) -> "pm.Model":
+    def _build_with(self, training: Training, capacity: int | None) -> Any:
         from bayesdm.models.graph.whole import build_with_own_step
 
         return build_with_own_step(self, training, capacity)

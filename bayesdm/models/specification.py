@@ -5,7 +5,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -18,13 +18,9 @@ from bayesdm.models.levels import fit_levels
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.settings import Settings, field_values, is_required
 from bayesdm.models.subtables import subtables
+from bayesdm.posterior.fit import Fit
 from bayesdm.support.labels import listing, require_names
 from bayesdm.support.nodata import is_nodata_code
-
-if TYPE_CHECKING:
-    import pymc as pm
-
-    from bayesdm.posterior.fit import Fit
 
 # The public names that `from_dict`, and so a saved fit or a study file, may ask for.
 MODEL_NAMES = (
@@ -117,7 +113,7 @@ class Specification(Settings, ABC):
             raise ValueError(f"{name} needs {listing(lacking)}.")
         return model(**{key: _with_specifications(value) for key, value in settings.items()})
 
-    def build(self, table: pd.DataFrame) -> "pm.Model":
+    def build(self, table: pd.DataFrame) -> Any:
         """The PyMC model for this table, which plain `pm.sample()` can sample."""
         raise self._no_graph()
 
@@ -200,7 +196,7 @@ class Specification(Settings, ABC):
         """The model with its family settled, since fewer rows might suggest another."""
         return self
 
-    def with_choices_of(self, fit: "Fit") -> Self:
+    def with_choices_of(self, fit: Fit) -> Self:
         """The model with whatever it chose in this fit settled, for refits."""
         return self.in_family(fit.family)
 

@@ -16,7 +16,7 @@ from xml.etree import ElementTree
 import pandas as pd
 
 from bayesdm.support.archives import members, named_file
-from bayesdm.support.delimited import Layout, read_rows
+from bayesdm.support.delimited import TextLayout, read_rows
 
 # What a sample shares with the station or cruise that is its parent, unless it states its own.
 _INHERITED = re.compile(r"decimalL.*|coordinate.*|geodeticDatum|eventDate|year|month|day|.*Depth.*")
@@ -96,7 +96,7 @@ def _read_file(
         raise ValueError(f"meta.xml gives {path} a separator or quote that is not one character.")
     above = int(part.get("ignoreHeaderLines") or 0)
     with io.TextIOWrapper(source.open("rb"), _encoding(part)) as file:
-        layout = Layout.known(file, delimiter, quote, above)
+        layout = TextLayout.known(file, delimiter, quote, above)
         positions = _positions(part, layout.header)
         if max(positions.values(), default=0) >= layout.widest:
             raise ValueError(f"{path} has fewer columns than meta.xml describes.")

@@ -16,7 +16,7 @@ MISSING += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]  # a spreadsheet's f
 _NAMES_ROWS = re.compile(r".*(id|name|no|number|code)|site|plot|station|sample|year", re.I)
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     """How a file is written, going by its first lines."""
 
     delimiter: str
@@ -61,7 +61,7 @@ def read_delimited(
 
 
 def read_rows(
-    file: IO[str], layout: Layout, as_text: Iterable[int], decimal: str | None, file_name: str
+    file: IO[str], layout: TextLayout, as_text: Iterable[int], decimal: str | None, file_name: str
 ) -> pd.DataFrame:
     """The rows in numbered columns. In those of `as_text`, pandas looks for no numbers."""
     if decimal == "," or (layout.delimiter != "," and "," in "".join(layout.numbers)):
@@ -86,7 +86,7 @@ def read_rows(
     )
 
 
-def _has_row_names(layout: Layout, lines: list[str]) -> bool:
+def _has_row_names(layout: TextLayout, lines: list[str]) -> bool:
     """R's write.table starts every row with its name, and gives that column no heading."""
     rows = [row for row in layout.top if row]
     if {len(row) for row in rows} != {len(layout.header) + 1} or not any(row[-1] for row in rows):
@@ -124,7 +124,7 @@ def _quote_in(lines: list[str]) -> str:
     return "" if '"' not in header and names & {"gbifid", "sampling event identifier"} else '"'
 
 
-def _refuse_stray_quotes(file: Iterable[str], layout: Layout, file_name: str) -> None:
+def _refuse_stray_quotes(file: Iterable[str], layout: TextLayout, file_name: str) -> None:
     """An unclosed quotation mark, or a ditto mark, makes one cell of the rows that follow it."""
     if not layout.quote:
         return
@@ -150,7 +150,7 @@ def _is_record(line: str, delimiter: str, narrowest: int) -> bool:
     return len(cells) >= narrowest and any(map(is_number, cells))
 
 
-def _best_layout(lines: list[str], file_name: str) -> Layout:
+def _best_layout(lines: list[str], file_name: str) -> TextLayout:
     """The delimiter that sets most numbers apart under a header. Spaces are the last resort.
 
     csv.Sniffer, and pandas with it, fails on titles, on short rows and on decimal commas.
@@ -162,7 +162,7 @@ def _best_layout(lines: list[str], file_name: str) -> Layout:
     raise ValueError(f"{file_name} has no line that names two or more columns.")
 
 
-def _layout(lines: list[str], delimiter: str) -> Layout | None:
+def _layout(lines: list[str], delimiter: str) -> TextLayout | None:
     reader = _split(lines, delimiter, _quote_in(lines))
     ends = [(row, reader.line_num) for row in reader]
     rows = [row for row, _ in ends]
@@ -172,4 +172,4 @@ def _layout(lines: list[str], delimiter: str) -> Layout | None:
     header, below = rows[start], rows[start + 1 :]
     if any('""' in name for name in header):  # the split has cut into a quoted cell, as of WKT
         return None
-    return Layout(delimiter, _quote_in(lines), header, ends[start][1], below)
+    return TextLayout(delimiter, _quote_in(lines), header, ends[start][1], below)

@@ -1,17 +1,14 @@
 """The priors of a BART model, scaled to its training data."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdm.families.priors import NoisePrior, ParameterPrior
 from bayesdm.formula.preparation import Training
+from bayesdm.models.bart.settings import BartSettings
 from bayesdm.samplers.backfit.chain import ForestPrior
 from bayesdm.samplers.backfit.learned_prior import LARGEST_LEAF_SD, LEAF_SD_SHAPE
-
-if TYPE_CHECKING:
-    from bayesdm.models.bart.specification import BART
 
 DEFAULT_K = 2.0
 DEFAULT_BETA, POINT_PROCESS_BETA = 2.0, 1.0
@@ -19,7 +16,7 @@ DEFAULT_BETA, POINT_PROCESS_BETA = 2.0, 1.0
 _LEAST_SQUARES_ROWS, _LEAST_SQUARES_COLUMNS = 10_000, 500
 
 
-def forest_prior(model: "BART", training: Training) -> ForestPrior:
+def forest_prior(model: BartSettings, training: Training) -> ForestPrior:
     family, weights = training.design.family, training.counts
     center, scale = family.link_range(training.y, training.size, weights, training.offset)
     center = center if model.center is None else model.center
@@ -65,7 +62,7 @@ def describe_priors(
     return found | {name: str(each) for name, each in of_parameters.items()}
 
 
-def parameter_priors(model: "BART", training: Training) -> dict[str, ParameterPrior]:
+def parameter_priors(model: BartSettings, training: Training) -> dict[str, ParameterPrior]:
     """The family's own, but for a Gaussian's sigma, whose prior is conjugate."""
     if not training.design.family.is_gaussian:
         return training.design.family.priors(training.y)

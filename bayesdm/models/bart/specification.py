@@ -13,8 +13,9 @@ from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.formula.response import binary_or_gaussian, default_family, stated_family
 from bayesdm.formula.weighting import WEIGHTINGS, with_weighting
-from bayesdm.models.additive import AdditiveSpecification, even_chance
+from bayesdm.models.additive import even_chance
 from bayesdm.models.bart.priors import describe_priors, forest_prior, parameter_priors
+from bayesdm.models.bart.settings import BartSettings
 from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.sampling import Sampling
 from bayesdm.posterior.diagnostics import warn_if_unreliable
@@ -36,7 +37,7 @@ _GAUSSIAN_ONLY = ("sigma_guess", "sigma_df", "sigma_quantile")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class BART(AdditiveSpecification):
+class BART(BartSettings):
     """A sum of small trees, with a prior that keeps each of them weak.
 
     Parameters
@@ -106,26 +107,6 @@ class BART(AdditiveSpecification):
     title = "Bayesian additive regression trees"
     citation = "Chipman et al. 2010"
 
-    trees: int = 200
-    k: float | None = None
-    alpha: float = 0.95
-    beta: float | None = None
-    cuts: str = "quantile"
-    max_cuts: int = 100
-    family: str | None = None
-    link: str | None = None
-    trials: str | None = None
-    weights: str | None = None
-    weighting: str | None = None
-    sampler: str | None = None
-    center: float | None = None
-    scale: float | None = None
-    sigma_guess: float | None = None
-    sigma_df: float = 3
-    sigma_quantile: float = 0.9
-    group_scale: float | None = None
-    sparse: bool | None = None
-
     small_forest: ClassVar[int] = 30
     column_settings = ("trials", "weights")
     removed_settings = dict.fromkeys(
@@ -171,10 +152,6 @@ class BART(AdditiveSpecification):
         for name in names:
             if getattr(self, name) != getattr(BART, name):
                 raise ValueError(f"{name}={getattr(self, name)!r} {reason}. Leave it out.")
-
-    @property
-    def chosen_sampler(self) -> str:
-        return self.sampler or "backfit"
 
     @property
     def _binary_link(self) -> str:

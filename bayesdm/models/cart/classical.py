@@ -1,13 +1,14 @@
 """The classical tree of a CART model: growing it, and keeping it in a fit."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from bayesdm.forest.format import check_forest
 from bayesdm.formula.preparation import Training
+from bayesdm.models.cart.settings import CartSettings
 from bayesdm.models.weights import prevalence_weights, settled_prevalence
 from bayesdm.posterior.fit import Fit
 from bayesdm.samplers.greedy.draws import Bootstrap, FixedMeans, FixedShares, TreeSource
@@ -22,9 +23,6 @@ from bayesdm.samplers.greedy.pruning import (
 from bayesdm.samplers.greedy.sorted_rows import Sample, presort
 from bayesdm.samplers.greedy.tree import NODE, RULE, Tree
 from bayesdm.support.warning import warn
-
-if TYPE_CHECKING:
-    from bayesdm.models.cart.specification import CART
 
 GROUP = "cart"
 _NODE_FIELDS, _RULE_FIELDS = NODE.names or (), RULE.names or ()
@@ -84,7 +82,7 @@ class Classical:
 
 
 def grow_classical(
-    spec: "CART", training: Training, quiet: bool = False
+    spec: CartSettings, training: Training, quiet: bool = False
 ) -> tuple[Classical, TreeSource]:
     """The classical tree, and the source of the draws that go with it."""
     design, y = training.design, training.y
@@ -110,20 +108,20 @@ def grow_classical(
     return classical, fixed(classical.pruned, sample, weights)
 
 
-def case_weights(spec: "CART", training: Training) -> np.ndarray:
+def case_weights(spec: CartSettings, training: Training) -> np.ndarray:
     if spec.weights is None:
         return np.ones(len(training.y))
     return training.table[spec.weights].to_numpy(float, copy=True)
 
 
-def fold_numbers(spec: "CART", training: Training) -> np.ndarray:
+def fold_numbers(spec: CartSettings, training: Training) -> np.ndarray:
     if isinstance(spec.xval, str):
         return training.table[spec.xval].factorize()[0]
     strata = training.y if training.design.classes else np.zeros(len(training.y))
     return random_folds(strata, max(spec.xval, 1), np.random.default_rng(spec.fold_seed))
 
 
-def _why_no_split(spec: "CART", sample: Sample, weights: np.ndarray, table: CpTable) -> str:
+def _why_no_split(spec: CartSettings, sample: Sample, weights: np.ndarray, table: CpTable) -> str:
     rows, limits = len(weights), spec.limits
     if rows < max(limits.minsplit, 2 * limits.minbucket):
         cause = (

@@ -1,7 +1,6 @@
 """The PyMC graph of a CART model, and the way back from its trace to trees."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pymc as pm
@@ -17,13 +16,11 @@ from bayesdm.graph.response import ROWS
 from bayesdm.graph.terms import add_draw, add_row_values, at_rows
 from bayesdm.graph.variable import Companion
 from bayesdm.models.cart.classical import case_weights, fold_numbers, grow_classical
+from bayesdm.models.cart.settings import CartSettings
 from bayesdm.models.graph.inputs import origin_of
 from bayesdm.models.graph.whole import built_columns, new_model, whole_trace
 from bayesdm.posterior.contents import RESPONSE
 from bayesdm.support.labels import label_coordinate
-
-if TYPE_CHECKING:
-    from bayesdm.models.cart.specification import CART
 
 TREE = "tree"
 # A split and its five surrogates, packed, apart from their sets of levels.
@@ -31,7 +28,7 @@ _RULES, _BYTES_FOR_A_RULE = 6, 16
 _SPARE_WORDS = 86
 
 
-def build_model(spec: "CART", training: Training) -> pm.Model:
+def build_model(spec: CartSettings, training: Training) -> pm.Model:
     (classical, trees), origin = grow_classical(spec, training), _origin(spec, training)
     design, y, columns = training.design, training.y, built_columns(spec, training)
     start = TermDraw(origin, classical.pruned.as_forest())
@@ -62,13 +59,13 @@ def build_model(spec: "CART", training: Training) -> pm.Model:
 
 
 def take_trees(
-    spec: "CART", training: Training, trace: xr.DataTree
+    spec: CartSettings, training: Training, trace: xr.DataTree
 ) -> tuple[xr.DataTree, list[Forest]]:
     """The trace of `pm.sample` without the value at each row, and the tree of each draw."""
     sampled, groups = whole_trace(trace, training, _origin(spec, training), TREE)
     return xr.DataTree.from_dict(groups), sampled.forests
 
 
-def _origin(spec: "CART", training: Training) -> Origin:
+def _origin(spec: CartSettings, training: Training) -> Origin:
     arrays = case_weights(spec, training), fold_numbers(spec, training)
     return origin_of(spec, training, training.design.unordered_levels, *arrays)

@@ -1,7 +1,7 @@
 """A single classification or regression tree, grown as R's rpart grows it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,24 +16,20 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, prepare
 from bayesdm.models.cart.classical import GROUP, Classical, grow_classical
+from bayesdm.models.cart.settings import CartSettings
 from bayesdm.models.sampling import Sampling
-from bayesdm.models.specification import FormulaSpecification
 from bayesdm.models.weights import record_prevalence, require_two_classes, settled_prevalence
 from bayesdm.posterior.contents import assemble_fit, example_rows
 from bayesdm.samplers.greedy.draws import TreeDraw, TreeSource
-from bayesdm.samplers.greedy.growth import Limits
 from bayesdm.samplers.greedy.splits import MOST_SUBSET_LEVELS
 from bayesdm.support.labels import label_coordinate
 from bayesdm.support.parallel import run_threads, stop_if_abandoned
-
-if TYPE_CHECKING:
-    import pymc as pm
 
 MOST_CLASSES = 64
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class CART(FormulaSpecification):
+class CART(CartSettings):
     """A classification or regression tree that grows, stops and prunes as rpart does.
 
     `fit` gives 4 chains of 250 independent draws, and `bayesdm.cart_tree` the classical tree.
@@ -87,48 +83,6 @@ class CART(FormulaSpecification):
     citation = "Breiman et al. 1984"
     is_one_tree = True
 
-    method: str | None = None
-    minsplit: int | None = None
-    minbucket: int | None = None
-    cp: float = 0.01
-    maxdepth: int = 30
-    xval: int | str = 10
-    fold_seed: int = 0
-    prune: str = "1se"
-    weights: str | None = None
-    prevalence: float | None = None
-    structure: str = "bootstrap"
-
-    column_settings = ("weights", "xval")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_choice("method", (None, "class", "anova"))
-        self._check_choice("prune", ("1se", "min", "none"))
-        self._check_choice("structure", ("bootstrap", "fixed"))
-        self._check_number("minsplit", 1, whole=True)
-        self._check_number("minbucket", 1, whole=True)
-        self._check_number("maxdepth", 1, 30, whole=True)
-        self._check_number("fold_seed", 0, whole=True)
-        self._check_number("cp", 0, 1)
-        self._check_number("prevalence", 0, 1, strict=True)
-        if not isinstance(self.weights, str | None):
-            raise ValueError("weights must be the name of a column. Add the weights to the table.")
-        if not isinstance(self.xval, str):
-            self._check_number("xval", 0, whole=True)
-        if self.xval == 1 or (not self.xval and self.prune != "none"):
-            raise ValueError(
-                "Pruning needs xval to be 2 or more, or a column of folds. To skip "
-                "cross-validation, set xval=0 and prune='none'."
-            )
-
-    @property
-    def limits(self) -> Limits:
-        """minsplit, minbucket and maxdepth, with rpart's defaults filled in."""
-        minsplit = self.minsplit or (3 * self.minbucket if self.minbucket else 20)
-        minbucket = self.minbucket or max(round(minsplit / 3), 1)
-        return Limits(int(minsplit), int(minbucket), int(self.maxdepth))
-
     def prepare(self, table: pd.DataFrame) -> Training:
         reserved = list(self.named_columns.values())
         training = prepare(self.formula, table, self._family, gaps="any", reserved=reserved)
@@ -152,7 +106,7 @@ class CART(FormulaSpecification):
             return family_named("gaussian")
         return family_named("categorical" if has_many else "bernoulli", "identity")
 
-    def build(self, table: pd.DataFrame) -> "pm.Model":
+    def build(self, table: pd.DataFrame) -> Any:
         """The PyMC model for this table, which plain `pm.sample()` can sample.
 
         Given the trace of another table, `pm.sample_posterior_predictive` predicts these rows.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,14 @@ from bayesdm.graph.columns import Columns
 from bayesdm.graph.draws import Origin, checksum, rows_checksum
 from bayesdm.graph.source import NewRowsOnly, TermSource
 from bayesdm.models.chains import Plan
+from bayesdm.models.planned import PlannedSpecification
+from bayesdm.models.specification import FormulaSpecification
 from bayesdm.records.meaning import QUADRATURE_COLUMNS
 from bayesdm.samplers.backfit.cuts import Coded
 from bayesdm.samplers.component import Draw
 
-if TYPE_CHECKING:
-    from bayesdm.models.additive import AdditiveSpecification
-    from bayesdm.models.specification import FormulaSpecification
 
-
-def origin_of(spec: "FormulaSpecification", training: Training, *arrays: np.ndarray) -> Origin:
+def origin_of(spec: FormulaSpecification, training: Training, *arrays: np.ndarray) -> Origin:
     """`arrays` are whatever else of the table the draws depend on."""
     design, formula = training.design, _right_side(_formula(spec, training.table))
     settings = {
@@ -42,7 +40,7 @@ def origin_of(spec: "FormulaSpecification", training: Training, *arrays: np.ndar
 
 
 def graph_columns(
-    spec: "FormulaSpecification", table: pd.DataFrame, live: Mapping[str, Any], **expected: str
+    spec: FormulaSpecification, table: pd.DataFrame, live: Mapping[str, Any], **expected: str
 ) -> Columns:
     """The columns that the model reads. `live` has those that are tensors."""
     formula = _formula(spec, table)
@@ -54,7 +52,7 @@ def graph_columns(
 
 
 def term_source(
-    spec: "AdditiveSpecification", plan: Plan, origin: Origin, capacity: int | None = None
+    spec: PlannedSpecification, plan: Plan, origin: Origin, capacity: int | None = None
 ) -> TermSource:
     def report(parameters: dict[str, np.ndarray]) -> xr.Dataset:
         return plan.posterior([[Draw(parameters, None)]])
@@ -75,12 +73,12 @@ def term_source(
     )
 
 
-def piloted(spec: "AdditiveSpecification", plan: Plan) -> Plan:
+def piloted(spec: PlannedSpecification, plan: Plan) -> Plan:
     options = {"tune": 0, "thin": spec.sweeps}
     return plan.piloted(lambda plan, *given: plan.start(plan.likelihood(), *given), options)
 
 
-def training_if_any(spec: "FormulaSpecification", table: pd.DataFrame) -> Training | NewRowsOnly:
+def training_if_any(spec: FormulaSpecification, table: pd.DataFrame) -> Training | NewRowsOnly:
     """The rows to sample, unless the table is one of new rows, with no response."""
     try:
         return spec.prepare(table)
@@ -90,12 +88,12 @@ def training_if_any(spec: "FormulaSpecification", table: pd.DataFrame) -> Traini
         return NewRowsOnly(str(error))
 
 
-def has_response(spec: "FormulaSpecification", table: pd.DataFrame) -> bool:
+def has_response(spec: FormulaSpecification, table: pd.DataFrame) -> bool:
     """New rows often come with none, or with one value as a placeholder."""
     return spec.response in table and table[spec.response].nunique() > 1
 
 
-def _formula(spec: "FormulaSpecification", table: pd.DataFrame) -> Formula:
+def _formula(spec: FormulaSpecification, table: pd.DataFrame) -> Formula:
     """With `.` written out."""
     with_response = table.iloc[:1].assign(**{spec.response: 0})
     return resolve_formula(spec.formula, with_response, list(spec.named_columns.values()))

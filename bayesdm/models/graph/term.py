@@ -1,7 +1,7 @@
 """A specification as one term of the user's own PyMC model, and its fit from the trace."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,22 +23,20 @@ from bayesdm.models.graph.inputs import (
     term_source,
     training_if_any,
 )
-
-if TYPE_CHECKING:
-    from bayesdm.models.additive import AdditiveSpecification
+from bayesdm.models.planned import PlannedSpecification
 
 
 @dataclass(frozen=True)
 class UserTerm:
     """A specification, with the data that a user gave it."""
 
-    spec: "AdditiveSpecification"
+    spec: PlannedSpecification
     table: pd.DataFrame
     # The columns that are tensors.
     live: dict[str, Any]
 
     @classmethod
-    def of(cls, spec: "AdditiveSpecification", data: Any, response: Any = None) -> "UserTerm":
+    def of(cls, spec: PlannedSpecification, data: Any, response: Any = None) -> "UserTerm":
         formula = spec.parsed_formula
         table, live = present_values(data, formula)
         if response is not None:

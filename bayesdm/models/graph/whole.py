@@ -1,7 +1,7 @@
 """A specification as a whole PyMC model, and its fit from the trace."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,17 +23,15 @@ from bayesdm.models.graph.inputs import (
     term_source,
     training_if_any,
 )
+from bayesdm.models.planned import PlannedSpecification
+from bayesdm.models.specification import FormulaSpecification
 from bayesdm.posterior.contents import RESPONSE
 from bayesdm.support.labels import listing
-
-if TYPE_CHECKING:
-    from bayesdm.models.additive import AdditiveSpecification
-    from bayesdm.models.specification import FormulaSpecification
 
 FOREST = "forest"
 
 
-def built_columns(spec: "FormulaSpecification", training: Training) -> Columns:
+def built_columns(spec: FormulaSpecification, training: Training) -> Columns:
     """The columns of a model with a likelihood, which only a draw of that family suits."""
     response = evaluation.response_kind(training.design)
     return graph_columns(spec, training.table, {}, response=response)
@@ -46,7 +44,7 @@ def new_model(rows: int) -> pm.Model:
 
 
 def build(
-    spec: "FormulaSpecification",
+    spec: FormulaSpecification,
     table: pd.DataFrame,
     build_from: Callable[[Training], pm.Model],
     has_forest: bool = False,
@@ -66,7 +64,7 @@ def build(
 
 
 def build_with_own_step(
-    spec: "AdditiveSpecification",
+    spec: PlannedSpecification,
     training: Training,
     capacity: int | None = None,
     observe: Callable[[Training, Any, Any], None] = add_response,
@@ -85,9 +83,7 @@ def build_with_own_step(
     return model
 
 
-def fit_of_model(
-    spec: "AdditiveSpecification", trace: xr.DataTree, training: Training
-) -> xr.DataTree:
+def fit_of_model(spec: PlannedSpecification, trace: xr.DataTree, training: Training) -> xr.DataTree:
     """The fit of a model that `build` made."""
     sampled, groups = whole_trace(trace, training, origin_of(spec, training), FOREST)
     plan = spec.plan_in_graph(training).with_terms(sampled.origin.design.terms)

@@ -1,7 +1,7 @@
 """The PyMC graph of a regression."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -12,23 +12,22 @@ from bayesdm.formula.preparation import Training
 from bayesdm.graph.blocks import add_block, at_any_rows, is_plain
 from bayesdm.graph.response import ROWS, add_parameters, add_response
 from bayesdm.graph.variable import AnyLength
-from bayesdm.models.chains import term_blocks
 from bayesdm.models.graph.inputs import origin_of
 from bayesdm.models.graph.whole import build_with_own_step, built_columns, new_model
+from bayesdm.models.planned import PlannedSpecification
 from bayesdm.models.regression.coefficients import Regression
 from bayesdm.models.regression.errors import training_lags
+from bayesdm.numeric.blocks import Block
 from bayesdm.posterior.autoregression import carried_share, correlate
 from bayesdm.posterior.contents import RESPONSE
 
-if TYPE_CHECKING:
-    from bayesdm.models.regression.specification import GLM
 
-
-def build_graph(spec: "GLM", training: Training) -> pm.Model:
+def build_graph(
+    spec: PlannedSpecification, regression: Regression, blocks: list[Block], ar1: str | None
+) -> pm.Model:
     """A graph for NUTS alone, unless a term such as a field needs its own step."""
-    regression = spec.regression(training)
-    blocks = term_blocks(training, spec.group_scale)
-    observe = partial(_add_series, time=spec.ar1) if spec.ar1 else add_response
+    training = regression.training
+    observe = partial(_add_series, time=ar1) if ar1 else add_response
     if not all(map(is_plain, blocks)):
         return build_with_own_step(spec, training, observe=observe)
     typical = regression.to_standardised[0] @ _means(regression) + training.offset

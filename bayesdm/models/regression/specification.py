@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import xarray as xr
@@ -16,16 +16,12 @@ from bayesdm.formula.response import default_family, stated_family
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.weighting import WEIGHTINGS, with_weighting
 from bayesdm.models.additive import AdditiveSpecification, even_chance
+from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.regression.coefficients import Regression, regression_of, spelling
 from bayesdm.models.regression.prior import Prior, as_priors
 from bayesdm.models.sampling import Sampling
 from bayesdm.posterior.autoregression import as_times
 from bayesdm.posterior.diagnostics import warn_if_unreliable
-
-if TYPE_CHECKING:
-    import pymc as pm
-
-    from bayesdm.models.chains import Plan
 
 _RUN = {"chains": 4, "tune": 400, "draws": 1000}
 # Draws are nearly independent, so these are ample for one score among many.
@@ -183,7 +179,7 @@ class GLM(AdditiveSpecification):
     def short_run(self, family: Family) -> dict[str, int]:
         return {"chains": 1, "draws": 200, "tune": 200}
 
-    def plan(self, training: Training) -> "Plan":
+    def plan(self, training: Training) -> Plan:
         """What the sampler needs to start chains, and to put their draws together."""
         from bayesdm.models.regression.errors import serial_errors
         from bayesdm.models.regression.plan import plan_regression
@@ -192,7 +188,7 @@ class GLM(AdditiveSpecification):
         errors = serial_errors(regression, self.ar1) if self.ar1 else None
         return plan_regression(regression, self.to_dict(), self.group_scale, errors)
 
-    def plan_of_chance(self, training: Training, spread: float) -> "Plan":
+    def plan_of_chance(self, training: Training, spread: float) -> Plan:
         from bayesdm.models.regression.plan import plan_regression
 
         regression, (center, width) = self.regression(training), even_chance(training)
@@ -220,7 +216,7 @@ class GLM(AdditiveSpecification):
             warn_if_unreliable(idata)
         return idata
 
-    def plan_in_graph(self, training: Training) -> "Plan":
+    def plan_in_graph(self, training: Training) -> Plan:
         return self.replace(ar1=None).plan(training)
 
     def _check_term(self) -> None:
@@ -230,10 +226,11 @@ class GLM(AdditiveSpecification):
                 "use build."
             )
 
-    def _build_with(self, training: Training, capacity: int | None) -> "pm.Model":
+    def _build_with(self, training: Training, capacity: int | None) -> Any:
         from bayesdm.models.regression.graph import build_graph
 
-        return build_graph(self, training)
+        blocks = term_blocks(training, self.group_scale)
+        return build_graph(self, self.regression(training), blocks, self.ar1)
 
     def _from_trace(self, trace: xr.DataTree, training: Training) -> xr.DataTree:
         return self._with_times(super()._from_trace(trace, training), training)

@@ -25,7 +25,7 @@ _MOST_NEWTON_STEPS, _MOST_HALVINGS = 100, 60
 
 
 @dataclass(slots=True)
-class Conditional:
+class GaussianConditional:
     """The approximate full conditional of the coefficients, given priors and family parameters."""
 
     roots: Roots
@@ -39,7 +39,7 @@ class Conditional:
 class Point:
     coefficients: np.ndarray  # minus their prior means
     eta: np.ndarray  # (row,): the whole linear predictor
-    conditional: Conditional  # holds the priors and the family's parameters at this point
+    conditional: GaussianConditional  # holds the priors and the family's parameters at this point
     # Filled in by `JointMoves.log_density`. An exact Gaussian draw does not need it.
     cached_log_density: float | None = None
 
@@ -89,7 +89,7 @@ class JointMoves:
         self._whitened = conditional.factor.times_transposed(vector) - conditional.whitened_mean
 
     @property
-    def conditional(self) -> Conditional:
+    def conditional(self) -> GaussianConditional:
         return self.point.conditional
 
     @property
@@ -184,10 +184,12 @@ class JointMoves:
         log_ratio += np.log(root[:, 0] / old.roots[block][:, 0]).sum()
         return Proposal(point, log_ratio + old.factor.log_determinant - new.factor.log_determinant)
 
-    def _changed(self, roots: Roots, known: Conditional) -> set[Block]:
+    def _changed(self, roots: Roots, known: GaussianConditional) -> set[Block]:
         return {block for block in self.system.places if roots[block] is not known.roots[block]}
 
-    def _approximate(self, roots: Roots, parameters: Any, known: Conditional | None) -> Conditional:
+    def _approximate(
+        self, roots: Roots, parameters: Any, known: GaussianConditional | None
+    ) -> GaussianConditional:
         """The approximate conditional. It reuses the parts of a known factor that are unchanged."""
         if known is None or known.parameters != parameters:
             scale = self._approximation.scale(parameters)
@@ -197,11 +199,11 @@ class JointMoves:
             if changed := self._changed(roots, known):
                 band = factor.banded if changed.isdisjoint(self.system.layout.banded) else None
                 factor = self.system.factor(self._gram, scale, roots, band)
-        return Conditional(
+        return GaussianConditional(
             roots, parameters, scale, factor, factor.solve(scale * self._projected_linear_term)
         )
 
-    def _at(self, whitened: np.ndarray, conditional: Conditional) -> Point:
+    def _at(self, whitened: np.ndarray, conditional: GaussianConditional) -> Point:
         coefficients = conditional.factor.solve_transposed(conditional.whitened_mean + whitened)
         return Point(coefficients, self._offset + self.system.times(coefficients), conditional)
 
