@@ -10,6 +10,8 @@ from bayesdm.posterior.new_data import with_times
 from bayesdm.support.labels import layer_levels, listing, require_names
 
 WHEN = "before or after"
+# Among rows that alternate between before and after.
+AFTER = slice(1, None, 2)
 
 
 def paired_layers(design: Design, before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesdm.forecasting.pairing import WHEN, paired_layers
+from bayesdm.forecasting.pairing import AFTER, WHEN, paired_layers
 from bayesdm.formula.rows import Rows
 from bayesdm.geo.standard_form import layers_and_settings
 from bayesdm.posterior.blocks import Output, map_rows, sums_by_line
@@ -19,7 +19,7 @@ from bayesdm.posterior.prediction import field_note
 from bayesdm.posterior.region import cell_areas, maps_among
 from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.support.warning import warn
-from bayesdm.validate.thresholds import Threshold, choose_threshold
+from bayesdm.validate.thresholds import Threshold, choose_threshold, threshold_draws
 
 CHANGES = ("gained", "lost", "kept")
 _AREA, _COVERAGE = "area of the cell", "area that can be predicted"
@@ -32,7 +32,7 @@ def range_change(
     idata: xr.DataTree,
     before: xr.Dataset,
     after: xr.Dataset,
-    threshold: Threshold = "tss",
+    threshold: Threshold = "auto",
     ci_prob: float = 0.9,
     *,
     group: Any = None,
@@ -52,7 +52,8 @@ def range_change(
         counts only if it can be predicted in both.
     threshold
         A cell is in the range where the expected response is at least this. For a binary response
-        it may also be a rule, "tss" or "p10", as in `range_map`.
+        it may also be a rule, "auto", "tss" or "p10", as in `range_map`. A rule gives each draw
+        its own threshold, so the intervals allow for the uncertainty of that.
     group, include_group, include_field, component, random_seed
         As in `predict`. A field is held fixed: it is the same before and after. Cells that are
         given no group are treated as in `total`.
@@ -62,7 +63,8 @@ def range_change(
     xarray.Dataset
         `mean`, `sd`, `lower` and `upper` in km² over `change`: "gained", "lost", "kept", "net",
         "before" and "after". Maps `gained`, `lost` and `kept` of each one's posterior probability.
-        The `threshold` that was used, and `left_out_km2`, the area that only one side predicts.
+        The `threshold` of `range_map`, each draw's own in `threshold_draws`, and `left_out_km2`,
+        the area that only one side predicts.
 
     Examples
     --------
@@ -79,19 +81,13 @@ def range_change(
     layers = over_region(fit.design, paired_layers(fit.design, before, after), fit.options)
     region = layers if maps_among(layers, fit.design.names) else layers_and_settings(before)
     layers = layers.assign({_AREA: cell_areas(fit.design, region)})
-    return _change(fit, layers, _threshold(fit, threshold), ci_prob)
-
-
-def _threshold(fit: Fit, given: Threshold) -> float:
-    if isinstance(given, str) or fit.design.classes:
-        return choose_threshold(fit, given)
-    if not np.isfinite(given):
-        raise ValueError(f"threshold must be a value that the response can take; got {given!r}.")
-    return given
+    cuts = threshold_draws(fit, threshold)
+    cut = choose_threshold(fit, threshold) if isinstance(threshold, str) else threshold
+    return _change(fit, layers, cuts, ci_prob).assign(threshold=cut, threshold_draws=("draw", cuts))
 
 
 def _compare(
-    predictor: Component, threshold: float, draws: int, width: int, rows: Rows
+    predictor: Component, thresholds: np.ndarray, width: int, rows: Rows
 ) -> dict[str, np.ndarray]:
     """For whole lines of the grid: each cell's probabilities, and each line's areas by draw."""
     usable = (predictor.design.usable(rows) & ~np.isnan(rows.extra[_AREA])).reshape(-1, width, 2)
@@ -101,13 +97,13 @@ def _compare(
 
     def fates(cells: np.ndarray) -> np.ndarray:
         pairs = rows[(2 * cells[:, None] + [0, 1]).ravel()]
-        inside = predictor(pairs, "response") >= threshold
+        inside = predictor(pairs, "response") >= thresholds
         was, will = inside[::2], inside[1::2]
         changes = np.stack([will & ~was, was & ~will, was & will], axis=1)
         shares[:, cells] = changes.mean(axis=2).T
         return changes
 
-    areas = sums_by_line(fates, area, known, (len(CHANGES), draws))
+    areas = sums_by_line(fates, area, known, (len(CHANGES), len(thresholds)))
     sides = (usable[..., 0] & ~known, usable[..., 1] & ~known, known)
     coverage = (area.reshape(known.shape) * sides).sum(axis=2).T
     maps = dict(zip(CHANGES, shares.reshape(-1, *known.shape), strict=True))
@@ -129,13 +125,13 @@ def _check_coverage(only_before: float, only_after: float, both: float) -> None:
         )
 
 
-def _change(fit: Fit, layers: Any, threshold: float, ci_prob: float) -> xr.Dataset:
+def _change(fit: Fit, layers: Any, thresholds: np.ndarray, ci_prob: float) -> xr.Dataset:
     outputs = dict.fromkeys(CHANGES, Output({"x": layers["x"].to_numpy()}, np.float32))
     # Areas by draw are too many to keep for each cell, but not for each line of the grid.
     outputs[_AREA] = Output({"change": list(CHANGES), "draw": np.arange(fit.n_draws)})
     outputs[_COVERAGE] = Output({"side": ["before", "after", "both"]})
     lines = map_rows(
-        partial(_compare, fit.linear_predictor, threshold, fit.n_draws, layers.sizes["x"]),
+        partial(_compare, fit.linear_predictor, thresholds, layers.sizes["x"]),
         fit.design,
         layers,
         outputs,
@@ -144,6 +140,7 @@ def _change(fit: Fit, layers: Any, threshold: float, ci_prob: float) -> xr.Datas
         along=["x", WHEN],
         extra=[_AREA],
         warn_beyond_range=True,
+        projected=AFTER,
     )
     summed = lines.assign({name: lines[name].sum("y") for name in (_AREA, _COVERAGE)}).compute()
     only_before, only_after, both = summed[_COVERAGE].to_numpy()
@@ -154,6 +151,6 @@ def _change(fit: Fit, layers: Any, threshold: float, ci_prob: float) -> xr.Datas
     gained, lost, kept = summed[_AREA].to_numpy()
     draws = np.array([gained, lost, kept, gained - lost, kept + lost, kept + gained])
     areas = {k: ("change", v, {"units": "km²"}) for k, v in summarise(draws, ci_prob).items()}
-    result = maps.assign(areas).assign(threshold=threshold, left_out_km2=only_before + only_after)
+    result = maps.assign(areas).assign(left_out_km2=only_before + only_after)
     result = result.assign_attrs(field_note(fit), ci_prob=ci_prob)
     return result.assign_coords(change=[*CHANGES, "net", "before", "after"])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesdm.forecasting.pairing import WHEN, paired_layers
+from bayesdm.forecasting.pairing import AFTER, WHEN, paired_layers
 from bayesdm.formula.rows import Rows
 from bayesdm.interpret.community import Community, Fits
 from bayesdm.posterior.blocks import Output, map_rows
@@ -72,6 +72,7 @@ def richness_change(
         values_per_row=community.values_per_row,
         along=[WHEN],
         warn_beyond_range=True,
+        projected=AFTER,
     )
     for name in _TURNOVER:
         result[name].attrs["long_name"] = f"species {name}"

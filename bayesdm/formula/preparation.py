@@ -1,6 +1,6 @@
 """From a formula and a table to the design and the rows that a model is fitted to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -49,6 +49,8 @@ class Training(TrainingRows):
     """The rows that a model is fitted to, with its terms."""
 
     design: Design
+    # The labels of further rows, too incomplete to score, that a part of the model is fitted to.
+    partial_rows: tuple[Hashable, ...] = ()
 
     def subset(self, kept: np.ndarray) -> "Training":
         """The rows at these positions, under the design of them all."""

@@ -23,7 +23,7 @@ from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import Label, listing
 from bayesdm.support.parallel import run_threads
-from bayesdm.validate.thresholds import Threshold, choose_threshold, describe_threshold
+from bayesdm.validate.thresholds import Threshold, describe_threshold, threshold_draws
 
 type Fits = xr.DataTree | Mapping[Any, xr.DataTree | bool]
 
@@ -34,8 +34,8 @@ _MOST_DRAWS = 1000
 class _Species:
     predictor: Component
     draws: int
-    # The prediction from which it counts as present, or None to count its chance of being so.
-    threshold: float | None
+    # (draw,): the prediction from which it counts as present, or None to count its chance.
+    threshold: np.ndarray | None
     # How it is counted, in words.
     rule: str
 
@@ -160,19 +160,17 @@ def _by_name(fits: Fits) -> Mapping[Any, xr.DataTree | bool]:
 
 
 def _species(fit: Fit, threshold: Threshold | None, draws: int) -> _Species:
-    if threshold is None and fit.is_relative:
-        threshold = "tss"
-    if threshold is None:
-        cut, rule = None, _chance_rule(fit)
-    elif fit.family.is_binary or isinstance(threshold, str):
-        cut = choose_threshold(fit, threshold)
-        rule = f"whether it reaches its threshold ({describe_threshold(fit, threshold)})"
-    elif np.isfinite(threshold) and not fit.family.is_multiclass:
-        cut, rule = threshold, f"whether its expected response reaches {threshold:g}"
-    else:
-        raise ValueError(f"A {fit.family} response cannot be cut at {threshold!r}.")
     fit = fit.thinned(draws)
-    return _Species(fit.linear_predictor, fit.n_draws, cut, rule)
+    if threshold is None and fit.is_relative:
+        threshold = "auto"
+    if threshold is None:
+        return _Species(fit.linear_predictor, fit.n_draws, None, _chance_rule(fit))
+    cuts = threshold_draws(fit, threshold)
+    if fit.family.is_binary:
+        rule = f"whether it reaches its threshold ({describe_threshold(fit, threshold)})"
+    else:
+        rule = f"whether its expected response reaches {threshold:g}"
+    return _Species(fit.linear_predictor, fit.n_draws, cuts, rule)
 
 
 def _chance_rule(fit: Fit) -> str:

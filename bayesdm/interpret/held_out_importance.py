@@ -17,10 +17,11 @@ from bayesdm.posterior.options import Options
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
 from bayesdm.validate import refitting
+from bayesdm.validate.effort import with_sampling_bias
 from bayesdm.validate.folding import planned_folds
 from bayesdm.validate.folds import Folds
 from bayesdm.validate.held_out import HeldOut
-from bayesdm.validate.scoring import with_known_classes, with_sampling_bias
+from bayesdm.validate.scoring import with_known_classes
 
 FOLDS = 5
 # Across small blocks, any smooth layer can stand in for the place, and so for what a model misses.

@@ -23,6 +23,7 @@ from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import quantity_name
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.labels import label_coordinate, listing, require_names, with_levels
+from bayesdm.validate.effort import EffortWeights
 
 NO_FACTOR = "(none)"
 # Predictions that differ by less than this many roundings are equal.
@@ -153,6 +154,8 @@ def _reference_values(
     require_names(given, fit.design.names, "predictor")
     found = observed(fit)
     response, weights = found.observed_mean, found.counts
+    if weigh := EffortWeights.of(fit, fit.table):
+        weights = weights * weigh(fit.table, found.y)
     response = _net_of_offset(fit, found.rows, response)
     is_known = ~np.isnan(response) & (weights > 0)
     typical = np.average(response[is_known], weights=weights[is_known])

@@ -26,7 +26,7 @@ from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import label_coordinate, listing, require_names
 from bayesdm.support.parallel import run_tasks
-from bayesdm.validate.scoring import with_sampling_bias
+from bayesdm.validate.effort import with_sampling_bias
 
 SHARES = {
     "splits": "share of splits",

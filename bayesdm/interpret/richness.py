@@ -47,8 +47,8 @@ def richness(
         Layers or a table. Dask-backed layers give a lazy result. A cell is NaN unless every
         species can be predicted there.
     threshold
-        "tss", "p10" or a number, as in `range_map`, to cut every species. By default only
-        relative suitabilities are cut, at "tss".
+        A rule or a number, as in `range_map`, to cut every species. By default only relative
+        suitabilities are cut, by the rule "auto".
     draws
         The most draws of each species. By default 1,000, falling to 100 for 200 species or more.
     ci_prob, group, include_group, include_field, component, random_seed, cores, progressbar

@@ -139,11 +139,13 @@ def comparison(result: pd.DataFrame, score: str | None = None, ax: Axes | None =
     require_names([score], by_fold.columns, "score")
     values = by_fold[score].unstack("model")[list(result.index)]
     is_loss = score in LOWER_IS_BETTER
-    values = values[values.mean().sort_values(ascending=not is_loss, na_position="first").index]
+    means = result[score] if score in result else values.mean()
+    means = means.sort_values(ascending=not is_loss, na_position="first")
+    values = values[means.index]
     rows = np.arange(values.shape[1])
     ax = style.axes(ax, (5.5, 1.5 + 0.45 * len(rows)))
     ax.plot(values.T, rows, ".-", color=style.GREY, alpha=0.4, linewidth=0.6)
-    ax.errorbar(values.mean(), rows, xerr=values.sem(), fmt="o", color=style.BLUE, zorder=3)
+    ax.errorbar(means, rows, xerr=values.sem(), fmt="o", color=style.BLUE, zorder=3)
     ax.set_yticks(rows, [style.plain_text(model) for model in values])
     name = _SCORE_NAMES.get(score, score.replace("_", " ").capitalize())
     better = "lower" if is_loss else "higher"

@@ -112,6 +112,7 @@ def map_rows(
     along: Sequence[str] = (),
     extra: Sequence[str] = (),
     warn_beyond_range: bool = False,
+    projected: slice = slice(None),
 ) -> xr.Dataset:
     """Run `compute` on blocks of `new`, and label its results as `new` is labelled.
 
@@ -130,6 +131,8 @@ def map_rows(
         is one row.
     extra
         Further numeric columns or layers to pass in `Rows.extra`.
+    projected
+        The rows of each block that the share beyond the training range is a share of.
     """
     new, cores, progressbar = as_new_data(new), options.cores, options.progressbar
     if options.include_group:
@@ -146,7 +149,7 @@ def map_rows(
     unit_dims = [str(dim) for dim in template.dims if dim not in along]
     rows_per_unit = math.prod(template.sizes[dim] for dim in along)
     rows = rows_per_block(values_per_row)
-    tally = Tally(design, template.size, warn_beyond_range and not is_table)
+    tally = Tally(design, template.size, warn_beyond_range and not is_table, projected)
     job = _Job(compute, outputs, tally, rows_per_unit, max(rows // rows_per_unit, 1))
     is_lazy = not is_table and any(layer.chunks for layer in layers.values())
     if not is_lazy:

@@ -18,10 +18,13 @@ NOTABLE_EXTRAPOLATION = 0.05
 class Tally:
     """Counts unseen categories, extrapolation and new groups; reports once all rows are in."""
 
-    def __init__(self, design: Design, total: int, warn_beyond_range: bool) -> None:
+    def __init__(
+        self, design: Design, total: int, warn_beyond_range: bool, projected: slice
+    ) -> None:
         self.design = design
         self.total = total
         self.warn_beyond_range = warn_beyond_range
+        self.projected = projected
         self._lock = threading.Lock()
         self._counts = Counter[str]()
         self._unseen = Counter[str]()
@@ -30,7 +33,7 @@ class Tally:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process sees only some of the blocks, so there each block reports for itself.
-        return Tally, (self.design, 0, self.warn_beyond_range)
+        return Tally, (self.design, 0, self.warn_beyond_range, self.projected)
 
     def add(self, rows: Rows, unseen: Counter[str]) -> None:
         usable = self.design.usable(rows)
@@ -44,8 +47,8 @@ class Tally:
             self._known.update(known)
             self._counts.update(
                 rows=len(rows),
-                usable=int(usable.sum()),
-                beyond=int(beyond.sum()),
+                usable=int(usable[self.projected].sum()),
+                beyond=int(beyond[self.projected].sum()),
                 new=int(new_group),
             )
 

@@ -33,12 +33,10 @@ def range_change(
     before: xr.Dataset,
     after: xr.Dataset,
     earlier: list[str],
-    threshold: float,
     options: RunOptions,
 ) -> None:
     """To the last period of a projection, and to the `earlier` ones that have these labels."""
-    shared = options.some("ci_prob", "random_seed")
-    compare = out.noted(bd.range_change, threshold=threshold, **shared)
+    compare = out.noted(bd.range_change, **options.some("threshold", "ci_prob", "random_seed"))
     periods = each_period(after)
     drawn = [earlier[i] for i in spread_positions(len(earlier), MOST_EARLIER_MAPS)]
     areas, previews = [], {}

@@ -181,7 +181,7 @@ class Study(Section):
     description: str = ""
     random_seed: Annotated[int, Field(ge=0)] = 0
     ci_prob: Annotated[float, Field(gt=0, lt=1)] = 0.9
-    threshold: Literal["tss", "p10"] | Annotated[float, Field(ge=0, le=1)] = "tss"
+    threshold: Literal["auto", "tss", "p10"] | Annotated[float, Field(ge=0, le=1)] = "auto"
     main_model: str | None = None
     outlines: Names = []
     labels: dict[str, Annotated[Label, BeforeValidator(_named)]] = {}

@@ -256,11 +256,11 @@ class SpeciesStudy:
         run("map", limits, mapping.prediction, layers, options, limits, True)
         if plan.study.interpretation.novelty and main.predictors:
             run("novelty", [], mapping.novelty, layers, options)
-        if (present := self.steps.outcome.get(main.name, "range")) and plan.shares_cells(name):
+        if self.steps.outcome.get(main.name, "range") and plan.shares_cells(name):
             projected = self.steps.outcome.get(main.name, "projection", name, "map")
             not_blank = projected.facts.get("beyond_by_step", ()) if projected else ()
             earlier = [label for label in period_labels(layers)[:-1] if label in not_blank]
-            compared = plan.mapped, layers, earlier, present.facts["threshold"]
+            compared = plan.mapped, layers, earlier
             needs = [self.digests.layers, earlier]
             run("range change", needs, changes.range_change, *compared, options)
         if life := plan.study.projections[name].shelf_life:

@@ -31,7 +31,7 @@ def cross_validate(
     *,
     column: str | None = None,
     block_km: float | None = None,
-    threshold: Threshold = "tss",
+    threshold: Threshold = "auto",
     ci_prob: float = 0.9,
     include_group: bool = True,
     include_field: bool = True,
@@ -46,8 +46,9 @@ def cross_validate(
     """Fit each model without each fold in turn, and score it on that fold.
 
     All models get the same rows and folds. Thresholds, scaling and corrections for prevalence
-    come from the training folds alone. The fits run on all cores, or on the cluster of a
-    `dask.distributed` client.
+    come from the training folds alone. If a model of records has a `bias()` term, all models are
+    scored on records that count by the inverse of the effort that it estimates. The fits run on
+    all cores, or on the cluster of a `dask.distributed` client.
 
     Parameters
     ----------
@@ -98,14 +99,14 @@ def cross_validate(
             "row's fold, as folds=."
         )
     named = named_models(models)
-    shared, designs = shared_rows(named, table)
-    design, rng = next(iter(designs.values())), np.random.default_rng(random_seed)
+    rows = shared_rows(named, table)
+    design, rng = next(iter(rows.designs.values())), np.random.default_rng(random_seed)
     if isinstance(folds, str) or np.ndim(folds) > 0:
         if (method, column, block_km) != ("auto", None, None):
             raise ValueError("With each row's fold given, leave out method, column and block_km.")
-        plan = given_folds(folds, table, design, shared.index)
+        plan = given_folds(folds, table, design, rows.table.index)
     else:
-        plan = planned_folds(shared, design, method, folds, column, block_km, rng)
+        plan = planned_folds(rows.table, design, method, folds, column, block_km, rng)
     seeds = rng.integers(2**63, size=plan.number)
     sampling = {"draws": draws, "tune": tune, "chains": chains, "thin": thin}
     options = Options(
@@ -114,9 +115,12 @@ def cross_validate(
         cores=cores,
         progressbar=progressbar,
     )
-    trial = Trial(named, shared, designs, plan, seeds, sampling, options, threshold, ci_prob)
+    trial = Trial(named, rows, plan, seeds, sampling, options, threshold, ci_prob)
     result = _report(trial, trial.run())
-    result.attrs |= {"folds": plan.description, "left_out": len(table) - len(shared)}
+    result.attrs |= {
+        "folds": plan.description,
+        "left_out": len(table) - int(rows.is_complete.sum()),
+    }
     return result
 
 
@@ -126,7 +130,7 @@ def _report(trial: Trial, outcomes: Mapping[tuple[str, int], Outcome]) -> pd.Dat
         pd.MultiIndex.from_tuples(list(outcomes), names=["model", "fold"]),
     )
     result = _comparison(by_fold.drop(columns="threshold", errors="ignore"))
-    design = next(iter(trial.designs.values()))
+    design = next(iter(trial.rows.designs.values()))
     held_out = held_out_columns(outcomes)
     curves = {}
     for name in trial.models:
@@ -149,6 +153,7 @@ def _report(trial: Trial, outcomes: Mapping[tuple[str, int], Outcome]) -> pd.Dat
         "by_fold": by_fold.reset_index().to_dict("list"),
         "held_out": {name: _Column(values.tolist()) for name, values in held_out.items()},
         "sampling": {name: outcome.sampling for (name, _), outcome in outcomes.items()},
+        "corrected_for_effort": any(one.effort_weights is not None for one in outcomes.values()),
         "curves": curves,
     }
     return result
@@ -163,6 +168,12 @@ class _Column(list[Any]):
 
 def _comparison(by_fold: pd.DataFrame) -> pd.DataFrame:
     """Means over folds, and the first score's distance from the best model."""
+    if "rmse" in by_fold:
+        # Squares are averaged, since with one row to a fold a mean of roots is the absolute error.
+        # These values have the root of that average as their mean, and give its standard error.
+        squares = by_fold["rmse"] ** 2
+        root = squares.groupby("model").transform("mean") ** 0.5
+        by_fold = by_fold.assign(rmse=(root + squares / root.where(root > 0, 1)) / 2)
     result, lead = by_fold.groupby("model", sort=False).mean(), by_fold.columns[0]
     merit = by_fold[lead].unstack("model") * (-1 if lead in LOWER_IS_BETTER else 1)
     behind = merit.rsub(merit[merit.mean().fillna(-np.inf).idxmax()], axis=0)

@@ -26,11 +26,12 @@ from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.observations import observed_kind
 from bayesdm.posterior.options import Options
 from bayesdm.records.meaning import has_background
-from bayesdm.support.warning import warn
 from bayesdm.validate import stacking
 from bayesdm.validate.folding import planned_folds
+from bayesdm.validate.lending import choose_lender, model_of_spread
 from bayesdm.validate.refitting import written_specification
 from bayesdm.validate.trials import (
+    SharedRows,
     Trial,
     held_out_columns,
     named_models,
@@ -39,6 +40,8 @@ from bayesdm.validate.trials import (
 )
 
 _DRAWS = 1000
+# The component that is fitted only to lend its spread.
+_SPREAD = "(spread)"
 # Unless the user sets them. Weights need only the folds' mean predictions and densities.
 _FOLD_CHAINS, _FOLD_DRAWS = 4, 50
 
@@ -48,8 +51,9 @@ class Ensemble(Specification):
     """Several models, weighted by how well they predict held-out rows together.
 
     Each draw comes from one member, as often as its weight says, so an interval includes the
-    members' disagreement. A member with a single estimate borrows its spread from the weightiest
-    member that has a posterior. `component=` picks a member, and `ensemble_weights` lists them.
+    members' disagreement. A member with a single estimate borrows its spread from a member with a
+    posterior that outweighs it or is as flexible, or else from a BART fitted for that purpose.
+    `component=` picks a member, and `ensemble_weights` lists them.
 
     Parameters
     ----------
@@ -96,33 +100,40 @@ class Ensemble(Specification):
         self._check_number("block_km", 0, strict=True)
 
     def prepare(self, table: pd.DataFrame) -> Training:
-        shared, designs = shared_rows(self.members, table)
-        term = Members(tuple(self.members), tuple(designs.values()))
-        return self._training(term, shared.set_axis(table.index[shared.index]))
+        rows = shared_rows(self.members, table)
+        labelled = rows.table.set_axis(table.index[rows.table.index])
+        term = Members(tuple(self.members), tuple(rows.designs.values()))
+        training = self._training(term, labelled[rows.is_complete])
+        return replace(training, partial_rows=tuple(labelled.index[~rows.is_complete]))
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
-        training, rng = self.prepare(table), np.random.default_rng(sampling.random_seed)
-        table, trial = training.table, self._trial(training, sampling, rng)
+        rows, rng = shared_rows(self.members, table), np.random.default_rng(sampling.random_seed)
+        family, trial = _family(list(rows.designs.values())), self._trial(rows, sampling, rng)
         held_out = pd.DataFrame(held_out_columns(trial.run()))
+        labelled, seeds = (
+            rows.table.set_axis(table.index[rows.table.index]),
+            rng.spawn(len(self.members)),
+        )
         fits = [
-            Fit(model.fit_with(table, sampling.replace(random_seed=seed)))
-            for model, seed in zip(self.members.values(), rng.spawn(len(self.members)), strict=True)
+            Fit(model.fit_with(labelled[rows.is_fitted(name)], sampling.replace(random_seed=seed)))
+            for (name, model), seed in zip(self.members.items(), seeds, strict=True)
         ]
+        complete, table = rows.table[rows.is_complete], labelled[rows.is_complete]
         stack = _stack(held_out, list(self.members), fits, table)
-        with_spread = [i for i in np.argsort(-stack.weights).tolist() if fits[i].has_posterior]
-        if not with_spread and not sampling.bulk:
-            warn(
-                "No member has a posterior, so the intervals show their disagreement alone and are "
-                "too narrow. Add a BART or a GLM."
-            )
-        designs, lender = tuple(fit.whole_design for fit in fits), next(iter(with_spread), None)
-        term = Members(tuple(self.members), designs, tuple(stack.odds_factors), lender)
-        units = observed_kind(fits[0]).one_row_each(fits[0], trial.table).index
         written = dict(zip(self.members, map(written_specification, fits), strict=True))
+        names, weights, factors = list(self.members), stack.weights, stack.odds_factors
+        if (lender := choose_lender(fits, weights)) is None:
+            model = model_of_spread(fits, family)
+            lender, weights, factors = len(fits), np.append(weights, 0), [*factors, 1.0]
+            fits.append(Fit(model.fit_with(table, sampling.replace(random_seed=rng.spawn(1)[0]))))
+            names.append(_SPREAD)
+        designs = tuple(fit.whole_design for fit in fits)
+        term = Members(tuple(names), designs, tuple(factors), lender, widens=True)
+        units = observed_kind(fits[0]).one_row_each(fits[0], complete).index
         whole = assemble_whole(
             self.replace(members=written),
-            self._training(term, table.iloc[units]),
-            _draws(stack.weights, fits, lender, rng),
+            self._training(term, table.iloc[complete.index.get_indexer(units)]),
+            _draws(weights, fits, lender, rng),
             draw_kind="stacked",
         )
         if (means := stack.held_out_mean.reindex(units)).notna().all():
@@ -132,7 +143,7 @@ class Ensemble(Specification):
             {"member": np.array(list(self.members), object)},
             {"folds": trial.folds.description, "criterion": stack.criterion},
         )
-        members = {name: as_member(fit.idata) for name, fit in zip(self.members, fits, strict=True)}
+        members = {name: as_member(fit.idata) for name, fit in zip(names, fits, strict=True)}
         is_relative = _is_relative(designs, table)
         return record_prevalence(with_components(whole, members), 0.5 if is_relative else None)
 
@@ -140,9 +151,8 @@ class Ensemble(Specification):
         members = {name: model.with_fewer_averaged_trees() for name, model in self.members.items()}
         return self.replace(members=members)
 
-    def _trial(self, training: Training, sampling: Sampling, rng: np.random.Generator) -> Trial:
-        [term] = training.design.terms_of(Members)
-        table, first = training.table.reset_index(drop=True), term.designs[0]
+    def _trial(self, rows: SharedRows, sampling: Sampling, rng: np.random.Generator) -> Trial:
+        table, first = rows.table, next(iter(rows.designs.values()))
         plan = planned_folds(table, first, self.method, self.folds, self.column, self.block_km, rng)
         run = {
             "chains": sampling.chains or _FOLD_CHAINS,
@@ -151,9 +161,8 @@ class Ensemble(Specification):
             "thin": sampling.thin,
         }
         options = Options(cores=sampling.cores, progressbar=sampling.progressbar)
-        designs = dict(zip(term.names, term.designs, strict=True))
         seeds = rng.integers(2**63, size=plan.number)
-        return Trial(self.members, table, designs, plan, seeds, run, options)
+        return Trial(self.members, rows, plan, seeds, run, options)
 
     def _training(self, term: Members, table: pd.DataFrame) -> Training:
         family = _family(term.designs)
@@ -250,12 +259,12 @@ def _family(designs: Sequence[Design]) -> Family:
 
 
 def _draws(
-    weights: np.ndarray, fits: list[Fit], lender: int | None, rng: np.random.Generator
+    weights: np.ndarray, fits: list[Fit], lender: int, rng: np.random.Generator
 ) -> xr.Dataset:
     """For each draw, its member and which of that member's draws it is."""
     counts, sources = stacking.share_out(weights, _DRAWS), []
     for count, fit in zip(counts, fits, strict=True):
-        source = fit if fit.has_posterior or lender is None else fits[lender]
+        source = fit if fit.has_posterior else fits[lender]
         chains, draws = map(len, source.sample_coords.values())
         # All chains at a few draws, so that predicting can skip the other draws.
         spread = np.linspace(0, draws - 1, -(-count // chains)).round().astype(int)

@@ -14,14 +14,19 @@ from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import with_levels
-from bayesdm.validate.thresholds import Threshold, choose_threshold, describe_threshold
+from bayesdm.validate.thresholds import (
+    Threshold,
+    choose_threshold,
+    describe_threshold,
+    threshold_draws,
+)
 
 
 @for_each_level
 def range_map(
     idata: xr.DataTree,
     new: NewData,
-    threshold: Threshold = "tss",
+    threshold: Threshold = "auto",
     *,
     group: Any = None,
     include_group: bool = True,
@@ -40,9 +45,10 @@ def range_map(
     new
         Layers or a table. Dask-backed layers give a lazy result.
     threshold
-        "tss" maximises the true skill statistic on the training data; "p10" leaves out the tenth
-        of the training presences with the lowest predictions; or give a number. For a random
-        forest, the rules use predictions cross-validated within the training data.
+        "auto" maximises the true skill statistic (TSS) that the fit expects, but keeps the range
+        at least as large as the share of sites occupied. "tss" maximises it on the training data.
+        "p10" leaves out the tenth of the presences with the lowest predictions. Or give a number.
+        The rules allow for `bias()` and for imperfect detection.
     group, include_group, include_field, component, random_seed, cores, progressbar
         As in `predict`.
 
@@ -50,8 +56,9 @@ def range_map(
     -------
     xarray.Dataset
         `in_range` is 1 where the posterior mean reaches the threshold, and else 0. `probability`
-        is the share of draws that reach it, and NaN for a model with a single estimate. The
-        attribute `threshold` holds its value.
+        is the share of draws that reach their own threshold, so it allows for the uncertainty of
+        that too; it is NaN for a model with a single estimate. The attribute `threshold` holds the
+        value for the mean.
 
     References
     ----------
@@ -68,8 +75,9 @@ def range_map(
     """
     fit = Fit(idata, Options.among(locals()))
     cut = choose_threshold(fit, threshold)
+    cuts = threshold_draws(fit, threshold) if fit.n_draws > 1 else None
     result = map_rows(
-        partial(_in_range, fit.linear_predictor, cut),
+        partial(_in_range, fit.linear_predictor, cut, cuts),
         fit.design,
         new,
         dict.fromkeys(("in_range", "probability"), Output(dtype=np.float32)),
@@ -83,7 +91,9 @@ def range_map(
     return result.assign_attrs(threshold=cut, threshold_rule=describe_threshold(fit, threshold))
 
 
-def _in_range(predictor: Component, threshold: float, rows: Rows) -> dict[str, np.ndarray]:
+def _in_range(
+    predictor: Component, cut: float, cuts: np.ndarray | None, rows: Rows
+) -> dict[str, np.ndarray]:
     draws = predictor(rows, "response")
-    sureness = (draws >= threshold).mean(axis=1) if draws.shape[1] > 1 else np.nan * draws[:, 0]
-    return {"in_range": draws.mean(axis=1, dtype=float) >= threshold, "probability": sureness}
+    sureness = np.nan * draws[:, 0] if cuts is None else (draws >= cuts).mean(axis=1)
+    return {"in_range": draws.mean(axis=1, dtype=float) >= cut, "probability": sureness}

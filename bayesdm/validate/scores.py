@@ -1,6 +1,7 @@
 """How well one fit predicts a table."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from bayesdm.formula.encoding import encode_optional, encode_response
 from bayesdm.formula.response import refuse_faults
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
-from bayesdm.posterior.observations import observed_kind
+from bayesdm.posterior.observations import observed, observed_kind
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import quantity_name
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
@@ -19,6 +20,7 @@ from bayesdm.support.nodata import without_nodata_codes
 from bayesdm.support.warning import warn
 from bayesdm.validate.autocorrelation import Neighbourhood
 from bayesdm.validate.curves import score_curves
+from bayesdm.validate.effort import fit_to_score
 from bayesdm.validate.held_out import calibrated
 from bayesdm.validate.scoring import Pairs, Scorer
 from bayesdm.validate.spatial_blocks import locate_rows
@@ -33,7 +35,7 @@ _VALUES_AT_ONCE = 2**17
 def evaluate(
     idata: xr.DataTree,
     table: pd.DataFrame | None = None,
-    threshold: Threshold = "tss",
+    threshold: Threshold = "auto",
     ci_prob: float = 0.9,
     *,
     include_group: bool = True,
@@ -50,7 +52,8 @@ def evaluate(
         A fit.
     table
         Observations with the response and the predictors. By default the training table, whose
-        scores flatter the model.
+        scores flatter the model. If it has the columns of a `bias()` term, records count by the
+        inverse of their effort, and a survey's rows are predicted at their own effort.
     threshold
         For TSS, sensitivity and specificity, as in `range_map`. A rule is always applied to the
         training data, so that new data stay a fair test.
@@ -84,32 +87,37 @@ def evaluate(
     """
     check_probability(ci_prob)
     fit = Fit(idata, Options.among(locals()))
+    if not isinstance(rows := fit.given_table if table is None else table, pd.DataFrame):
+        raise TypeError(
+            f"Scores need a pandas DataFrame of observations, not {type(table).__name__}. "
+            "bayesdm.training_table makes one from records and layers."
+        )
+    fit = fit_to_score(fit, rows)
     scorer = Scorer.of(fit, threshold)
-    pairs = _scorable(fit, fit.given_table if table is None else table)
+    pairs = _scorable(fit, rows)
     left_out, pairs = int((~pairs.is_complete).sum()), pairs[pairs.is_complete]
     around, y, predicted = _neighbourhood(pairs), pairs.y, pairs.predicted
-
-    def score_draws(draws: np.ndarray) -> dict[str, np.ndarray]:
-        scores = scorer(pairs, draws)
-        if around:
-            scores["morans_i"] = around.morans_i(y[:, None] - calibrated(fit, draws))
-        return scores
-
     estimates = scorer.of_posterior(pairs, ci_prob)
     if scorer.threshold is not None:
         estimates = {name: estimates[name] for name in ("auc", "tss")} | {
             "threshold": scorer.threshold,
             **estimates,
         }
+    spread = _over_draws(partial(scorer, pairs), predicted.draws, ci_prob)
     if around:
-        estimates["morans_i"] = around.morans_i(y - pairs.probability)
-        estimates["morans_i_p_value"] = around.p_value(y - pairs.probability)
+        # Residuals are taken at each row's own effort, or effort would pass for autocorrelation.
+        def morans_i(draws: np.ndarray) -> dict[str, np.ndarray]:
+            return {"morans_i": around.morans_i(y[:, None] - calibrated(fit, draws))}
+
+        residuals = y - calibrated(fit, pairs.recorded.mean)
+        estimates["morans_i"] = around.morans_i(residuals)
+        estimates["morans_i_p_value"] = around.p_value(residuals)
+        spread = pd.concat([spread, _over_draws(morans_i, pairs.recorded.draws, ci_prob)])
     result = pd.Series(estimates, name="estimate").rename_axis("score").to_frame()
-    spread = _over_draws(score_draws, predicted.draws, ci_prob)
     result[list(STATISTICS)] = spread.reindex(result.index)
     result["data"] = data = "training" if table is None else _provenance(fit, pairs.table)
     is_binary = fit.family.is_binary
-    curves = score_curves(y, predicted.mean, pairs.probability, pairs.weights, is_binary, ci_prob)
+    curves = score_curves(y, predicted.mean, pairs.probability, pairs.counts, is_binary, ci_prob)
     result.attrs = {
         "data": data,
         "rows": len(y),
@@ -119,18 +127,16 @@ def evaluate(
         "classes": list(fit.design.classes or ()),
         "long_name": quantity_name(fit),
         "corrected_for_prevalence": fit.trained_prevalence is not None,
+        "corrected_for_effort": pairs.effort_weights is not None,
         "curves": {fit.specification["model"]: curves},
-    } | ({"threshold_rule": describe_threshold(fit, threshold)} if is_binary else {})
+    }
+    if is_binary:
+        result.attrs["threshold_rule"] = describe_threshold(fit, threshold, observed(fit))
     return result
 
 
 def _scorable(fit: Fit, table: pd.DataFrame) -> Pairs:
     """The observations that count towards a score. The user is told of any that are amiss."""
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(
-            f"Scores need a pandas DataFrame of observations, not {type(table).__name__}. "
-            "bayesdm.training_table makes one from records and layers."
-        )
     if fit.design.classes is None:
         table = _with_sound_responses(fit, table)
     draws = int(np.clip(_MOST_VALUES // max(len(table), 1), _FEWEST_DRAWS, _MOST_DRAWS))

@@ -9,9 +9,11 @@ import pandas as pd
 from bayesdm.formula.columns import level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_response
+from bayesdm.formula.terms.members import with_odds_times
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observations import observed
 from bayesdm.validate import metrics
+from bayesdm.validate.effort import EffortWeights, with_sampling_bias
 from bayesdm.validate.held_out import HeldOut, Predicted, calibrated
 from bayesdm.validate.metrics import ByClass
 from bayesdm.validate.thresholds import Threshold, choose_threshold
@@ -30,6 +32,11 @@ class Pairs:
     is_scored: np.ndarray
     predicted: Predicted
     unseen_rows: int
+    # The same as `predicted`, but at each row's own sampling effort.
+    recorded: Predicted
+    # Of records whose effort the fit can tell: `EffortWeights` at each, and their `level`.
+    effort_weights: np.ndarray | None = None
+    effort_level: float = 1.0
 
     @classmethod
     def of(
@@ -41,8 +48,10 @@ class Pairs:
         if with_bias is fit:
             return pairs
         # Where people looked is no part of a prediction, but it is part of how likely a record is.
-        log_density = cls._of(with_bias, table, 0, whole).predicted.log_density
-        return replace(pairs, predicted=pairs.predicted._replace(log_density=log_density))
+        pairs = replace(pairs, recorded=cls._of(with_bias, table, most_draws, whole).predicted)
+        if (weigh := EffortWeights.of(fit, table)) is None:
+            return pairs
+        return replace(pairs, effort_weights=weigh(pairs.table, pairs.y), effort_level=weigh.level)
 
     @classmethod
     def _of(cls, fit: Fit, table: pd.DataFrame, most_draws: int, whole: Design | None) -> Self:
@@ -58,8 +67,8 @@ class Pairs:
         if is_one_class:
             loss = fit.family.loss(np.nan_to_num(y), calibrated(fit, predicted.mean))
             predicted = predicted._replace(log_density=-loss)
-        weights, is_scored = found.weights, found.is_scored
-        return cls(fit, held_out.table, y, weights, is_scored, predicted, held_out.unseen_rows)
+        weights, is_scored, unseen = found.weights, found.is_scored, held_out.unseen_rows
+        return cls(fit, held_out.table, y, weights, is_scored, predicted, unseen, predicted)
 
     def __getitem__(self, kept: np.ndarray) -> Self:
         return replace(
@@ -69,29 +78,33 @@ class Pairs:
             weights=None if self.weights is None else self.weights[kept],
             is_scored=self.is_scored[kept],
             predicted=self.predicted.at(kept),
+            recorded=self.recorded.at(kept),
+            effort_weights=None if self.effort_weights is None else self.effort_weights[kept],
         )
 
     @property
     def is_complete(self) -> np.ndarray:
         """Whether each has an observation, a prediction and any weight."""
-        mean = self.predicted.mean
+        mean = self.recorded.mean
         total = self.y + mean.sum(axis=tuple(range(1, mean.ndim)))
         return ~np.isnan(total if self.weights is None else total + self.weights)
 
     @property
+    def counts(self) -> np.ndarray | None:
+        """How much each counts in a score of the predictions."""
+        if self.effort_weights is None:
+            return self.weights
+        return self.effort_weights * (1 if self.weights is None else self.weights)
+
+    @property
     def probability(self) -> np.ndarray:
-        return calibrated(self.fit, self.predicted.mean)
+        return self.calibrated(self.predicted.mean)
+
+    def calibrated(self, predicted: np.ndarray) -> np.ndarray:
+        return with_odds_times(calibrated(self.fit, predicted), 1 / self.effort_level)
 
     def average(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
-
-
-def with_sampling_bias(fit: Fit, table: pd.DataFrame) -> Fit:
-    """The fit with its terms for sampling effort, if it has any and the table has their columns."""
-    biased = fit.with_options(include_bias=True)
-    if biased.design == fit.design or not set(biased.design.needed_columns) <= set(table.columns):
-        return fit
-    return biased
 
 
 def with_known_classes(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
@@ -125,15 +138,15 @@ class Scorer:
                 "This fit is one term of your own PyMC model, so bayesdm cannot predict the "
                 "response. Score that model with ArviZ."
             )
-        if not fit.family.is_binary and threshold == "tss":
+        if not fit.family.is_binary and threshold in ("auto", "tss"):
             return cls(fit, None)
         return cls(fit, choose_threshold(fit, threshold, observed(fit)))
 
     def __call__(self, pairs: Pairs, predicted: np.ndarray) -> dict[str, np.ndarray]:
         """(draw,) for each score of `predicted` (row, [class,] draw). The first ranks models."""
-        y, weights = pairs.y, pairs.weights
+        y, weights = pairs.y, pairs.counts
         if self.fit.family.is_binary:
-            return self._binary(y, predicted, weights)
+            return binary_scores(y, predicted, pairs.calibrated(predicted), weights, self.threshold)
         if self.fit.family.is_multiclass:
             return {
                 "auc": metrics.class_auc(y, predicted, weights),
@@ -149,31 +162,48 @@ class Scorer:
         of_mean = self(pairs, pairs.predicted.mean[..., None])
         scores = {name: values.item() for name, values in of_mean.items()}
         if self.fit.design.classes is None:
-            below, at_most = pairs.predicted.tail_chances.T
-            is_inside = (at_most >= (1 - ci_prob) / 2) & (below < (1 + ci_prob) / 2)
-            scores["coverage"] = pairs.average(np.where(np.isnan(below), np.nan, is_inside))
-        return scores | {"log_score": pairs.average(pairs.predicted.log_density)}
+            scores["coverage"] = pairs.average(_share_inside(pairs.predicted.tail_chances, ci_prob))
+        return scores | {"log_score": pairs.average(pairs.recorded.log_density)}
 
-    def _binary(
-        self, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
-        draws, probability = np.ascontiguousarray(predicted.T), calibrated(self.fit, predicted)
-        by_draw = [self._by_rank(ByClass.of(y, draw, weights)) for draw in draws]
-        return {name: np.array([scores[name] for scores in by_draw]) for name in by_draw[0]} | {
-            "log_loss": metrics.log_loss(y, probability, weights),
-            "brier": metrics.brier(y, probability, weights),
-            "correlation": metrics.correlation(y, predicted, weights),
-        }
 
-    def _by_rank(self, classes: ByClass) -> dict[str, float]:
-        ranked = classes.is_scorable
-        sensitivity = classes.sensitivity(self.threshold)
-        specificity = classes.specificity(self.threshold)
-        return {
-            "auc": classes.auc() if ranked else np.nan,
-            "tss": sensitivity + specificity - 1,
-            "sensitivity": sensitivity,
-            "specificity": specificity,
-            "max_tss": classes.tss(classes.present.values).max() if ranked else np.nan,
-            "boyce": classes.boyce() if ranked else np.nan,
-        }
+def _share_inside(tail_chances: np.ndarray, ci_prob: float) -> np.ndarray:
+    """How much of each observation's probability lies within the central interval.
+
+    A count at an end of the interval is only partly inside (Czado, Gneiting and Held 2009,
+    Biometrics 65). Counted whole, it would let intervals that are too narrow pass.
+    """
+    below, at_most = tail_chances.T
+    low, high = (1 - ci_prob) / 2, (1 + ci_prob) / 2
+    overlap, mass = at_most.clip(low, high) - below.clip(low, high), at_most - below
+    is_inside = ((at_most >= low) & (below < high)).astype(float)
+    return np.divide(overlap, mass, out=is_inside, where=mass != 0)
+
+
+def binary_scores(
+    y: np.ndarray,
+    predicted: np.ndarray,
+    probability: np.ndarray,
+    weights: np.ndarray | None,
+    threshold: float | None,
+) -> dict[str, np.ndarray]:
+    """(draw,) for each score of `predicted` (row, draw), which `probability` has calibrated."""
+    draws = np.ascontiguousarray(predicted.T)
+    by_draw = [_by_rank(ByClass.of(y, draw, weights), threshold) for draw in draws]
+    return {name: np.array([scores[name] for scores in by_draw]) for name in by_draw[0]} | {
+        "log_loss": metrics.log_loss(y, probability, weights),
+        "brier": metrics.brier(y, probability, weights),
+        "correlation": metrics.correlation(y, predicted, weights),
+    }
+
+
+def _by_rank(classes: ByClass, threshold: float | None) -> dict[str, float]:
+    ranked = classes.is_scorable
+    sensitivity, specificity = classes.sensitivity(threshold), classes.specificity(threshold)
+    return {
+        "auc": classes.auc() if ranked else np.nan,
+        "tss": sensitivity + specificity - 1,
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "max_tss": classes.tss(classes.present.values).max() if ranked else np.nan,
+        "boyce": classes.boyce() if ranked else np.nan,
+    }

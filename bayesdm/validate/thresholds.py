@@ -1,78 +1,210 @@
 """The prediction above which a species is taken to be present."""
 
 import numbers
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from bayesdm.formula.encoding import encode_table
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.observations import observed
 from bayesdm.posterior.observed import Observed
-from bayesdm.support.parallel import run_threads
+from bayesdm.posterior.spacing import evenly_spaced
+from bayesdm.support.parallel import run_threads, stop_if_abandoned
+from bayesdm.validate.effort import EffortWeights, is_presence_only, odds
 from bayesdm.validate.folds import make_folds
-from bayesdm.validate.held_out import HeldOut, predict_held_out
-from bayesdm.validate.metrics import best_threshold
+from bayesdm.validate.held_out import HeldOut, calibrated, predict_held_out
+from bayesdm.validate.metrics import at_prevalence, best_threshold
 from bayesdm.validate.refitting import specification_of
 
 type Threshold = float | str
 
 _FOLDS = 5
-_RULES = {
-    "tss": "the highest TSS on the training data",
-    "p10": "the 10th percentile of the training presences",
-}
+_RULES = ("auto", "tss", "p10")
+# Of each class. Every draw is held at these rows.
+_MOST_ROWS = 10_000
+# Keeps rounding from leaving out the row that sets a threshold.
+_JUST_BELOW = 1 - 1e-6
+# Enough for each member of an ensemble that matters to have a draw.
+_DRAWS_TO_COMPARE = 20
 
 
 def check_threshold(threshold: Threshold) -> None:
     is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
     if not (0 <= float(threshold) <= 1 if is_number else str(threshold) in _RULES):
         raise ValueError(
-            f"threshold must be 'tss', 'p10' or a number from 0 to 1; got {threshold!r}."
+            f"threshold must be 'auto', 'tss', 'p10' or a number from 0 to 1; got {threshold!r}."
         )
 
 
 def choose_threshold(
-    fit: Fit, threshold: Threshold = "tss", training: Observed | None = None
+    fit: Fit, threshold: Threshold = "auto", training: Observed | None = None
 ) -> float:
-    """The number that a rule gives on a fit's training rows.
+    """The number that a rule gives for the mean prediction at a fit's training rows.
 
     It is on the scale of `predict`, or of the means of `training` if that is given.
     """
+    _check(fit, threshold)
+    if not isinstance(threshold, str):
+        return float(threshold)
+    rule = _Rule.of(fit, threshold, training)
+    held_out = rule.held_out_mean()
+    mean = HeldOut.of_training(rule.rows).predict().mean if held_out is None else held_out
+    return rule.cut(mean, rule.weights)
+
+
+def threshold_draws(fit: Fit, threshold: Threshold) -> np.ndarray:
+    """(draw,): the threshold that goes with each draw of `predict`.
+
+    A rule is applied to that draw's own predictions, under a Bayesian bootstrap of the training
+    rows (Rubin 1981, Annals of Statistics 9). A number is on the response's scale, in any family.
+    """
+    if not (isinstance(threshold, str) or fit.design.classes):
+        if not np.isfinite(threshold):
+            raise ValueError(
+                f"threshold must be a value that the response can take; got {threshold!r}."
+            )
+        return np.full(fit.n_draws, float(threshold))
+    if not (isinstance(threshold, str) and fit.has_posterior):
+        return np.full(fit.n_draws, choose_threshold(fit, threshold))
+    _check(fit, threshold)
+    rule = _Rule.of(fit, threshold)
+    kept, weights = _stratified_sample(rule.rows.y, rule.weights)
+    if (held_out := rule.held_out_mean()) is None:
+        draws = HeldOut.of_training(rule.rows[kept]).predict(fit.n_draws).draws.T
+    else:
+        draws = np.broadcast_to(held_out[kept], (fit.n_draws, len(kept)))
+    rule, cuts = replace(rule, rows=rule.rows[kept]), np.empty(fit.n_draws)
+    # A stream of its own, since the seed itself also draws the intercepts of new groups.
+    [rng] = np.random.default_rng(fit.random_seed).spawn(1)
+    for position, draw in enumerate(draws):
+        stop_if_abandoned()
+        cuts[position] = rule.cut(draw.astype(float), weights * rng.exponential(size=len(kept)))
+    return cuts
+
+
+def describe_threshold(fit: Fit, threshold: Threshold, training: Observed | None = None) -> str:
+    return _Rule.of(fit, threshold, training).description if isinstance(threshold, str) else "given"
+
+
+def _check(fit: Fit, threshold: Threshold) -> None:
     if not fit.family.is_binary:
         raise ValueError(
             f"A threshold divides presence from absence, but {fit.design.response!r} was fitted "
             f"with the {fit.family} family. Use a fit of a two-valued response."
         )
     check_threshold(threshold)
-    if not isinstance(threshold, str):
-        return float(threshold)
-    training = training or Observed.of(fit, None, encode_table)
-    fitted, scored = _fitted_values(training)[training.is_scored], training[training.is_scored]
-    if threshold == "tss":
-        return float(best_threshold(scored.y, fitted, scored.weights))
-    presences = fitted[scored.y == 1]
-    if scored.weights is None:
-        tenth = np.quantile(presences, 0.1, method="lower")
-    else:
-        weights = scored.weights[scored.y == 1]
-        tenth = np.quantile(presences, 0.1, method="inverted_cdf", weights=weights)
-    # A hair lower, so that rounding cannot leave out the presence that sets it.
-    return float(tenth * (1 - 1e-6))
 
 
-def describe_threshold(fit: Fit, threshold: Threshold) -> str:
-    if not isinstance(threshold, str):
-        return "given"
-    is_held_out = _needs_folds(fit) or "held_out_mean" in fit.idata["training"]
-    return _RULES[threshold] + (", from cross-validated predictions" if is_held_out else "")
+@dataclass(frozen=True)
+class _Rule:
+    """A rule, and the training rows that it is applied to."""
+
+    name: str
+    rows: Observed
+    is_scored: np.ndarray  # which of all the training rows those are
+    # Whether presences are counted as the fit expects them, and not as they were recorded.
+    is_expected: bool
+    # Whether the odds of a prediction say how many are expected in a unit of area.
+    is_by_area: bool
+    # Whether the rows tell what share of sites is occupied.
+    knows_prevalence: bool
+
+    @classmethod
+    def of(cls, fit: Fit, name: str, training: Observed | None = None) -> Self:
+        if training is None:
+            found = observed(fit)
+            training = Observed(fit, found.rows, found.y, found.size, found.weights)
+        is_distorted = fit.has_posterior and _records_distort(training)
+        is_expected = is_distorted or (fit.has_posterior and name == "auto")
+        is_relative, is_scored = is_presence_only(fit), training.is_scored
+        are_intensities = (one.family.is_intensity and one.has_posterior for one in fit.simple_fits)
+        is_by_area = is_expected and is_relative and all(are_intensities)
+        return cls(name, training[is_scored], is_scored, is_expected, is_by_area, not is_relative)
+
+    @property
+    def weights(self) -> np.ndarray:
+        rows, fit = self.rows, self.rows.fit
+        if self.is_by_area:
+            return rows.counts * np.asarray(fit.simple_fits[0].size)[self.is_scored]
+        weigh = EffortWeights.of(fit, fit.table)
+        return rows.counts * (weigh(fit.table, fit.y)[self.is_scored] if weigh else 1)
+
+    @property
+    def description(self) -> str:
+        if self.name == "p10":
+            whose = "presences that the fit expects" if self.is_expected else "training presences"
+            text = f"the 10th percentile of the {whose}"
+        else:
+            where = "that the fit expects" if self.is_expected else "on the training data"
+            text = f"the highest TSS {where}"
+        if self.name == "auto" and self.knows_prevalence:
+            text += ", in a range no smaller than the share of sites occupied"
+        fit = self.rows.fit
+        if not self.is_expected and ("held_out_mean" in fit.idata["training"] or _needs_folds(fit)):
+            text += ", from cross-validated predictions"
+        return text
+
+    def held_out_mean(self) -> np.ndarray | None:
+        """For a fit whose own values at its training presences would flatter it."""
+        fit = self.rows.fit
+        if self.is_expected:
+            return None
+        if "held_out_mean" in fit.idata["training"]:
+            return fit.idata["training"]["held_out_mean"].to_numpy()[self.is_scored]
+        return _out_of_fold(fit)[self.is_scored] if _needs_folds(fit) else None
+
+    def cut(self, predicted: np.ndarray, weights: np.ndarray) -> float:
+        present = self._presences(predicted)
+        if self.name == "p10":
+            return _quantile(predicted, 0.1, weights * present)
+        prevalence = float(np.average(present, weights=weights))
+        if self.is_expected:
+            # A row raises the expected TSS if it has more than the average of the presences.
+            cut = self._prediction_of(prevalence) * _JUST_BELOW
+        else:
+            cut = float(best_threshold(self.rows.y, predicted, weights))
+        # TSS leaves out about half of the sites even where a species is nearly everywhere.
+        has_floor = self.name == "auto" and self.knows_prevalence
+        if has_floor and np.average(predicted >= cut, weights=weights) < prevalence:
+            return _quantile(predicted, 1 - prevalence, weights)
+        return cut
+
+    def _presences(self, predicted: np.ndarray) -> np.ndarray:
+        if not self.is_expected:
+            return self.rows.y
+        return odds(predicted) if self.is_by_area else calibrated(self.rows.fit, predicted)
+
+    def _prediction_of(self, presences: float) -> float:
+        fit = self.rows.fit
+        if self.is_by_area:
+            return presences / (1 + presences)
+        if fit.trained_prevalence is None:
+            return presences
+        actual = np.average(fit.y, weights=fit.weights)
+        return float(at_prevalence(np.array(presences), actual, fit.trained_prevalence))
 
 
-def _fitted_values(training: Observed) -> np.ndarray:
-    stored = training.fit.idata["training"]
-    if "held_out_mean" in stored:
-        return stored["held_out_mean"].to_numpy()
-    if _needs_folds(training.fit):
-        return _out_of_fold(training.fit)
-    return HeldOut.of_training(training).predict().mean
+def _records_distort(training: Observed) -> bool:
+    """Whether what was recorded is not what is predicted, for uneven effort or missed presences."""
+    few, is_scored = training.fit.thinned(_DRAWS_TO_COMPARE), training.is_scored
+    predicted = replace(training, fit=few)[is_scored].mean()
+    recorded = observed(few.with_options(include_bias=True))[is_scored].mean()
+    return not np.allclose(predicted, recorded, equal_nan=True)
+
+
+def _quantile(values: np.ndarray, share: float, weights: np.ndarray) -> float:
+    counts = weights > 0
+    found = np.quantile(values[counts], share, method="inverted_cdf", weights=weights[counts])
+    return float(found * _JUST_BELOW)
+
+
+def _stratified_sample(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows of each class, and weights that make up for the others."""
+    classes = [np.flatnonzero(y == value) for value in (0, 1)]
+    kept = np.concatenate([rows[evenly_spaced(len(rows), _MOST_ROWS)] for rows in classes])
+    factors = np.maximum([len(rows) / _MOST_ROWS for rows in classes], 1)
+    return kept, weights[kept] * factors[y[kept].astype(int)]
 
 
 def _needs_folds(fit: Fit) -> bool:

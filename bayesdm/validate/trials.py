@@ -1,7 +1,8 @@
 """Fitting several models without each of the same folds."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -15,12 +16,31 @@ from bayesdm.models.specification import Specification
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import listing
 from bayesdm.support.parallel import run_tasks
+from bayesdm.support.warning import held_warnings
+from bayesdm.validate.effort import fit_to_score
 from bayesdm.validate.folds import Folds
 from bayesdm.validate.refitting import fit_fold, run_length
-from bayesdm.validate.scoring import Pairs, Scorer
+from bayesdm.validate.scoring import Pairs, Scorer, binary_scores
 from bayesdm.validate.thresholds import Threshold
 
 type Models = Specification | Sequence[Specification] | Mapping[str, Specification]
+
+
+class SharedRows(NamedTuple):
+    """The rows of a table that several models are fitted to, indexed by their positions in it."""
+
+    table: pd.DataFrame
+    designs: dict[str, Design]  # of each model on the complete rows
+    # For each model, incomplete rows that a part of it can use, as a hurdle's presence part can.
+    partial_rows: dict[str, pd.Index]
+
+    @property
+    def is_complete(self) -> np.ndarray:
+        """Whether every model is fitted to a row, and can be scored on it."""
+        return ~self.table.index.isin(np.concatenate(list(self.partial_rows.values())))
+
+    def is_fitted(self, name: str) -> np.ndarray:
+        return self.is_complete | self.table.index.isin(self.partial_rows[name])
 
 
 class Outcome(NamedTuple):
@@ -30,6 +50,16 @@ class Outcome(NamedTuple):
     held_out: dict[str, np.ndarray]  # each has a first axis over observations
     unseen_rows: int
     sampling: dict[str, int]
+    effort_weights: np.ndarray | None
+
+    def weighted(self, effort_weights: np.ndarray) -> "Outcome":
+        """Scored again with these weights on the records, but for the log score of the records."""
+        columns = self.held_out | {"weight": self.held_out["weight"] * effort_weights}
+        predicted, probability = (columns[name][:, None] for name in ("predicted", "calibrated"))
+        y, threshold = columns["observed"], self.scores["threshold"]
+        scores = binary_scores(y, predicted, probability, columns["weight"], threshold)
+        rescored = self.scores | {name: values.item() for name, values in scores.items()}
+        return self._replace(scores=rescored, held_out=columns)
 
 
 @dataclass(frozen=True)
@@ -37,33 +67,36 @@ class Trial:
     """Called with a model's name and a fold, it fits without that fold and scores on it."""
 
     models: Mapping[str, Specification]
-    table: pd.DataFrame
-    designs: Mapping[str, Design]  # of each model on the whole table
+    rows: SharedRows
     folds: Folds
     seeds: np.ndarray  # by fold, so that a model's scores do not depend on its rivals
     sampling: dict[str, Any]
     options: Options
-    threshold: Threshold = "tss"
+    threshold: Threshold = "auto"
     ci_prob: float = 0.9
 
     def run(self) -> dict[tuple[str, int], Outcome]:
         """Every model on every fold that has rows to score."""
-        scored_folds = np.unique(self.folds.of_row[self.is_scored(self.table)]).tolist()
+        scored_folds = np.unique(self.folds.of_row[self.is_scored]).tolist()
         tasks, options = list(product(self.models, scored_folds)), self.options
         outcomes = run_tasks(self, tasks, options.cores, options.progressbar, "Cross-validating")
-        return dict(zip(tasks, outcomes, strict=True))
+        return _at_even_effort(dict(zip(tasks, outcomes, strict=True)))
 
     def __call__(self, task: tuple[str, int]) -> Outcome:
         name, fold = task
-        design, is_held_out = self.designs[name], self.folds.of_row == fold
-        training, seed = self.table[~is_held_out], int(self.seeds[fold])
+        table, design = self.rows.table, self.rows.designs[name]
+        is_held_out, seed = self.folds.of_row == fold, int(self.seeds[fold])
+        training = table[~is_held_out & self.rows.is_fitted(name)]
         options = self.options.replace(cores=1, progressbar=False)
         try:
-            fit = fit_fold(self.models[name], design, training, seed, self.sampling, options)
+            # The user has been told of the incomplete rows already.
+            with held_warnings() if len(self.rows.partial_rows[name]) else nullcontext():
+                fit = fit_fold(self.models[name], design, training, seed, self.sampling, options)
         except ValueError as error:
             raise ValueError(f"Fitting {name} without fold {fold}: {error}") from error
-        held_out, scorer = self.table[is_held_out], Scorer.of(fit, self.threshold)
-        pairs = Pairs.of(fit, held_out[self.is_scored(held_out)], whole=design)
+        fit = fit_to_score(fit, table)
+        scorer = Scorer.of(fit, self.threshold)
+        pairs = Pairs.of(fit, table[is_held_out & self.is_scored], whole=design)
         pairs = replace(pairs, weights=encode_optional(pairs.table, self.weights))
         scores = scorer.of_posterior(pairs, self.ci_prob)
         if scorer.threshold is not None:
@@ -73,22 +106,42 @@ class Trial:
             "observed": pairs.y,
             "predicted": pairs.predicted.mean,
             "calibrated": pairs.probability,
-            "log_density": pairs.predicted.log_density,
+            "log_density": pairs.recorded.log_density,
             "weight": np.ones(len(pairs.y)) if pairs.weights is None else pairs.weights,
         }
-        return Outcome(scores, columns, pairs.unseen_rows, run_length(fit))
+        return Outcome(scores, columns, pairs.unseen_rows, run_length(fit), pairs.effort_weights)
 
     @property
     def weights(self) -> str | None:
-        return shared_weights(self.designs.values())
+        return shared_weights(self.rows.designs.values())
 
-    def is_scored(self, table: pd.DataFrame) -> np.ndarray:
+    @property
+    def is_scored(self) -> np.ndarray:
         """The rows on which every model can be scored."""
-        weights = encode_optional(table, self.weights)
-        is_scored = np.full(len(table), True if weights is None else weights != 0)
-        for design in self.designs.values():
+        table, is_scored = self.rows.table, self.rows.is_complete
+        if (weights := encode_optional(table, self.weights)) is not None:
+            is_scored &= weights != 0
+        for design in self.rows.designs.values():
             is_scored &= design.family.is_scored(encode_optional(table, design.size))
         return is_scored
+
+
+def _at_even_effort(outcomes: dict[tuple[str, int], Outcome]) -> dict[tuple[str, int], Outcome]:
+    """Biased records favour a map that shares their bias, so all models are scored without it.
+
+    The effort is that of the model with a bias() term which predicts the held-out records best.
+    """
+    log_scores: dict[str, float] = defaultdict(float)
+    for (name, _), one in outcomes.items():
+        if one.effort_weights is not None:
+            log_scores[name] += one.held_out["weight"] @ one.held_out["log_density"]
+    if not log_scores:
+        return outcomes
+    best = max(log_scores, key=log_scores.__getitem__)
+    return {
+        (name, fold): one.weighted(np.asarray(outcomes[best, fold].effort_weights))
+        for (name, fold), one in outcomes.items()
+    }
 
 
 def shared_weights(designs: Iterable[Design]) -> str | None:
@@ -124,11 +177,8 @@ def named_models(models: Models) -> dict[str, Specification]:
     }
 
 
-def shared_rows(
-    models: Mapping[str, Specification], table: pd.DataFrame
-) -> tuple[pd.DataFrame, dict[str, Design]]:
-    """The rows that every model can use, indexed by position, and each model's design."""
-    shared = table.reset_index(drop=True) if isinstance(table, pd.DataFrame) else table
+def shared_rows(models: Mapping[str, Specification], table: pd.DataFrame) -> SharedRows:
+    shared = given = table.reset_index(drop=True) if isinstance(table, pd.DataFrame) else table
     prepared = {}
     for name, model in models.items():
         prepared[name] = model.prepare(shared)
@@ -148,4 +198,12 @@ def shared_rows(
             "number, a share of trials or a site's history, so their scores cannot be compared. "
             "Cross-validate them separately."
         )
-    return shared, designs
+    partial_rows = dict.fromkeys(models, pd.Index([], int))
+    if len(shared) < len(given):
+        with held_warnings():
+            found = {name: model.prepare(given).partial_rows for name, model in models.items()}
+        partial_rows = {name: pd.Index(rows, int) for name, rows in found.items()}
+    if len(further := np.unique(np.concatenate(list(partial_rows.values())))):
+        attrs, shared = shared.attrs, given.loc[shared.index.union(further)]
+        shared.attrs = attrs
+    return SharedRows(shared, designs, partial_rows)

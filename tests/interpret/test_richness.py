@@ -55,12 +55,14 @@ def test_relative_suitabilities_are_cut_before_they_are_summed(survey):
     long = survey.melt("rain", NAMES, var_name="species", value_name="seen")
     table = pd.concat([long[long["seen"] == 1], survey[["rain"]].assign(seen=0)])
     fits, new = bd.GLM("seen ~ rain").fit(table, by="species", **QUICK), survey[:20]
-    inside = [
-        bd.predict_draws(fit, new) >= bd.range_map(fit, new).attrs["threshold"]
-        for fit in bd.level_fits(fits).values()
-    ]
+    # A range is where a draw's intensity is above its own mean over the resampled background.
+    intensity = np.exp(bd.predict_draws(fits, survey[["rain"]], scale="link"))
+    resampled = xr.DataArray(
+        np.random.default_rng(0).dirichlet([1] * len(survey), 50), dims=["turn", "obs"]
+    )
+    inside = (intensity[..., :20] >= intensity.dot(resampled)).sum("species").mean("turn")
     result = bd.richness(fits, new)
-    assert_summarises(result, sum(inside))
+    assert abs(result["mean"] - inside.mean(["chain", "draw"])).mean() < 0.05
     assert "threshold" in result.attrs["rule"]
 
 

@@ -77,6 +77,12 @@ def test_a_continuous_response_is_ranked_by_rmse(growth, quick):
     assert np.isnan(result.loc["BRT", "coverage"])
 
 
+def test_folds_of_one_row_give_the_rmse_and_not_the_absolute_error(growth):
+    result = bd.cross_validate(bd.BRT("size ~ warmth", trees=2), growth[:30], "random", 30, cores=1)
+    errors = pd.DataFrame(result.attrs["held_out"]).eval("observed - predicted")
+    assert result["rmse"].item() == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+
 def test_a_class_confined_to_one_fold_gets_probability_zero(growth, quick):
     table = growth.assign(zone=pd.cut(growth["warmth"], 4, labels=list("abcd")).astype(str))
     folds = np.where(table["zone"] == "a", 0, np.arange(len(table)) % 2)

@@ -135,3 +135,38 @@ def test_shares_of_different_trials_are_not_mixed(table):
     members = [bd.GLM("seen ~ rain", trials=name) for name in ("few", "many")]
     with pytest.raises(ValueError, match="differ in their response"):
         bd.Ensemble(members).prepare(table.assign(few=2, many=9))
+
+
+def test_a_single_estimate_does_not_borrow_from_a_stiff_model_that_it_beats(tmp_path):
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({name: rng.uniform(-2, 2, 900) for name in ("rain", "heat")})
+    truth = (np.sin(2 * rows["rain"]) + rows["heat"] ** 2 / 2).to_numpy()
+    rows["growth"] = rng.normal(truth)
+    members = [bd.Linear("growth ~ rain + heat"), bd.BRT("growth ~ rain + heat")]
+    fit = bd.Ensemble(members, folds=2).refit(rows[:400], 0, chains=2, draws=100, tune=40)
+    assert list(bd.ensemble_weights(fit).index) == ["Linear", "BRT"]
+    bd.save(fit, tmp_path / "fit.nc")
+    found = bd.predict(bd.load(tmp_path / "fit.nc"), rows[400:], **QUIET)
+    assert 0.85 < np.mean((found["lower"] < truth[400:]) & (truth[400:] < found["upper"])) < 0.99
+    assert np.mean(found["upper"] - found["lower"]) < 1.5
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_a_hurdle_keeps_the_rows_that_only_its_presence_part_can_use():
+    rng = np.random.default_rng(0)
+    is_caught = rng.random(600) < 0.6
+    # Half of the catches were not weighed, so the complete rows have too many zeros.
+    kg = np.where(rng.random(600) < 0.5, np.nan, rng.gamma(20, 0.5, 600))
+    tows = pd.DataFrame(
+        {"caught": is_caught, "kg": np.where(is_caught, kg, 0), "a": rng.random(600)}
+    )
+    tows.index = tows.index[::-1] * 2
+    first, second = (bd.Hurdle(bd.GLM(f"caught ~ {x}"), bd.GLM("kg ~ 1")) for x in ("1", "a"))
+    ensemble, short = bd.Ensemble([first, second], folds=2), {"chains": 1, "draws": 40, "tune": 20}
+    mean = 10 * is_caught.mean()
+    found = bd.predict(ensemble.refit(tows, 0, **short), tows, **QUIET)["mean"]
+    assert found.mean() == pytest.approx(mean, rel=0.06)
+    scores = bd.cross_validate([first, ensemble], tows, folds=2, **short, **QUIET)
+    held_out = pd.DataFrame(scores.attrs["held_out"]).groupby("model")["predicted"]
+    np.testing.assert_allclose(held_out.mean(), mean, rtol=0.06)
+    assert (held_out.size() == tows["kg"].count()).all()

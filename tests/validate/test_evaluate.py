@@ -109,12 +109,17 @@ def test_a_missing_predictor_shows_as_autocorrelation(idata, surveys, quick):
     assert bd.evaluate(idata).loc["morans_i_p_value", "estimate"] > 0.05
 
 
-def test_coverage_of_counts_matches_the_quantiles_of_their_distribution(idata, surveys):
+def test_coverage_of_counts_is_that_of_their_randomised_quantiles(idata, surveys):
     counting = idata.copy()
     design = replace(Fit(idata).design, family=family_named("poisson"), classes=None)
     counting.attrs = idata.attrs | {"design": design.to_json()}
     counting = counting.isel(chain=[0], draw=[0])
     table = surveys[1].assign(presence=np.random.default_rng(0).poisson(1, 800))
-    low, high = stats.poisson(bd.predict(counting, table)["mean"]).interval(0.5)
+    counts, rng = stats.poisson(bd.predict(counting, table)["mean"]), np.random.default_rng(1)
+    quantiles = counts.cdf(table["presence"]) - rng.random((500, 800)) * counts.pmf(
+        table["presence"]
+    )
     scores = bd.evaluate(counting, table, ci_prob=0.5)
-    assert scores.loc["coverage", "estimate"] == table["presence"].between(low, high).mean()
+    assert scores.loc["coverage", "estimate"] == pytest.approx(
+        np.mean(abs(quantiles - 0.5) < 0.25), abs=0.002
+    )

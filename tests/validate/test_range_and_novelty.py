@@ -16,8 +16,11 @@ def test_the_range_is_the_thresholded_mean_and_its_probability_the_share_of_draw
     np.testing.assert_array_equal(
         result["in_range"], (draws.mean(samples) >= threshold).where(land)
     )
+    own = bd.range_change(idata, layers, layers)["threshold_draws"].values.reshape(2, -1)
     np.testing.assert_allclose(
-        result["probability"], (draws >= threshold).mean(samples).where(land), atol=1e-6
+        result["probability"],
+        (draws >= xr.DataArray(own, dims=samples)).mean(samples).where(land),
+        atol=1e-6,
     )
     lazy = bd.range_map(idata, layers.chunk(y=25))
     assert lazy["probability"].chunks

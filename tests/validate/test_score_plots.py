@@ -22,7 +22,7 @@ def test_the_curves_agree_with_the_table(scores):
     x, y = ax.lines[1].get_data()
     assert -np.trapezoid(y, x) == pytest.approx(estimate["auc"], abs=0.002)
     assert ax.get_title() == "Training data (800 rows)"
-    assert bd.plot.tss(scores).lines[0].get_ydata().max() == pytest.approx(estimate["tss"])
+    assert bd.plot.tss(scores).lines[0].get_ydata().max() == pytest.approx(estimate["max_tss"])
     histograms = bd.plot.fitted_by_class(scores).patches
     assert [steps.get_data().values.sum() for steps in histograms] == pytest.approx([1, 1])
     predicted, observed = bd.plot.calibration(scores).lines[0].get_data()

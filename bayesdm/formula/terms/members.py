@@ -29,6 +29,8 @@ class Members(Combined):
     odds_factors: tuple[float, ...] = ()
     # The member whose spread is lent to those with a single estimate.
     lender: int | None = None
+    # Fits saved in the first two formats lend the spread as it is.
+    widens: bool = False
 
     kind = "members"
 
@@ -43,7 +45,7 @@ class Members(Combined):
             shares.append(_Share(places, own, spread))
         # An amount may be in units that make every value tiny.
         scale = min(float(fit.y.mean()), 1) if fit.link.is_log else 1
-        return MemberEffect(fit.family, shares, fit.n_draws, _LEAST_MEAN * scale)
+        return MemberEffect(fit.family, shares, fit.n_draws, _LEAST_MEAN * scale, self.widens)
 
     def _draws(self, fit: "Fit", position: int, wanted: np.ndarray) -> "_Draws":
         member, columns = fit.component(self.names[position]).narrowed_to(wanted)
@@ -77,13 +79,16 @@ class MemberEffect(Effect):
     shares: list[_Share]
     draws: int
     least: float
+    widens: bool
 
     def __call__(self, rows: Rows) -> np.ndarray:
         mean, link = np.empty((len(rows), self.draws)), self.family.link
         for share in self.shares:
             values = share.own(rows)
             if share.spread is not None:
-                values = self._spread_about(values, share.spread(rows))
+                lent = share.spread(rows)
+                lent = self._widened(values, lent) if self.widens else lent
+                values = self._spread_about(values, lent)
             mean[:, share.places] = values
         if link.is_identity:
             return mean
@@ -102,6 +107,14 @@ class MemberEffect(Effect):
         for share, values in zip(self.shares, known, strict=True):
             joined[:, share.places] = values
         return joined
+
+    def _widened(self, estimate: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """The draws about the estimate, with its root mean squared error under them as their sd."""
+        centre, sd = draws.mean(axis=1, keepdims=True), draws.std(axis=1, keepdims=True)
+        error = np.hypot(sd, estimate - centre)
+        widened = estimate + (draws - centre) * error / np.where(sd > 0, sd, np.inf)
+        link = self.family.link
+        return widened if link.is_identity else widened.clip(0, 1 if link.is_bounded else None)
 
     def _spread_about(self, estimate: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """The draws moved to have this mean, and narrowed just enough to stay within bounds."""

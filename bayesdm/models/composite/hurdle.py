@@ -144,10 +144,11 @@ class Hurdle(Specification):
         is_positive = np.isin(amount.table.index, kept[amounts[kept] > 0])
         amount = _with_own_ranges(amount.subset(np.flatnonzero(is_positive)))
 
+        partial_rows = tuple(given.index[presence.table.index.difference(kept)])
         presence, amount = (with_row_labels(part, given.index) for part in (presence, amount))
         rows = given.iloc[kept]
         rows.attrs = presence.table.attrs
-        whole = _whole_training(presence, amount, rows)
+        whole = replace(_whole_training(presence, amount, rows), partial_rows=partial_rows)
         return whole, _Part(presence_model, presence), _Part(amount_model, amount)
 
     def _amount_model(self, amounts: np.ndarray) -> Any:
