@@ -77,7 +77,7 @@ def test_the_runner_gives_what_the_library_gives(study):
     table = bd.training_table(study.records, study.layers, background=design, random_seed=3)
     table = bd.label_points(table, bd.datasets.virtual_regions(), name="zone")
     model = bd.BART("presence ~ bio1 + bio12 + soil + (1|zone)", trees=20)
-    idata = model.refit(table, 3, chains=2, draws=60, tune=40, thin=2)
+    idata = model.fit(table, random_seed=3, chains=2, draws=60, tune=40, thin=2)
     assert_same_maps(
         study.out / "bart" / "map.tif", bd.predict(idata, study.zoned, 0.8, random_seed=3)
     )
