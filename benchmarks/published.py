@@ -120,10 +120,14 @@ def richness(published, truth):
 
 
 def curve(published, truth, predictor="temperature"):
-    """The true curve is averaged over the same rows as the estimate: those that were fitted."""
+    """The true curve is averaged over the same rows as the estimate: those that were fitted.
+
+    `is_middle` marks the stretch that holds the middle 90% of those rows.
+    """
     found, rows = published.curve(predictor), Fit(published.fit).table
     averages = [truth.expected(rows.assign(**{predictor: at})).mean() for at in found["value"]]
-    return found.assign(truth=averages)
+    middle = rows[predictor].quantile([0.05, 0.95])
+    return found.assign(truth=averages, is_middle=found["value"].between(*middle))
 
 
 def _true_totals(truth):

@@ -42,6 +42,8 @@ def replicate(name, size, seed, path="python"):
         truth = scenario.simulate(scenario.SIZES[size], rng)
         published = InStudy(scenario.STUDY, seed) if path == "study" else scenario.analyse(seed)
         results = {result: pair(published, truth) for result, pair in scenario.RESULTS.items()}
+    if "curve" in results:
+        results["mid-curve"] = results["curve"].query("is_middle")
     numbers = pd.concat(results, names=["result"])[["truth", "mean", "lower", "upper"]]
     if numbers.isna().any(axis=None):
         raise ValueError(f"{name} left some of its numbers blank, at size {size} and seed {seed}.")

@@ -17,7 +17,8 @@ RESULTS = {
     "total": published.total,
     "trend": published.trend,
 }
-PRESENCE, AMOUNT = "kg ~ depth + temperature + (1|year)", "kg ~ depth + temperature + (1|year)"
+PRESENCE = "kg ~ depth + temperature + (1|year)"
+AMOUNT = "kg ~ s(depth) + s(temperature) + (1|year)"
 STUDY = f"""
 table.source = "tows.csv"
 layers.source = {study_layers_by_year()}
