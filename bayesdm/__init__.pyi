@@ -35,6 +35,7 @@ from .models.baselines.specification import BRT as BRT
 from .models.baselines.specification import RandomForest as RandomForest
 from .models.cart.specification import CART as CART
 from .models.composite.hurdle import Hurdle as Hurdle
+from .models.composite.joint import Composite as Composite
 from .models.composite.occupancy import Occupancy as Occupancy
 from .models.regression.prior import Prior as Prior
 from .models.regression.specification import GLM as GLM
@@ -42,6 +43,11 @@ from .models.regression.specification import Linear as Linear
 from .models.regression.specification import Logistic as Logistic
 from .models.specification import Specification as Specification
 from .numeric.blocks import Block as Block
+from .observation import register_observation_model as register_observation_model
+from .observation.model import Component as Component
+from .observation.model import Conditional as Conditional
+from .observation.model import ObservationModel as ObservationModel
+from .observation.values import ArrayFunctions as ArrayFunctions
 from .posterior.diagnostics import diagnose as diagnose
 from .posterior.field_maps import predict_field as predict_field
 from .posterior.fit import level_fits as level_fits

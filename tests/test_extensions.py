@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import bayesdm as bd
 
@@ -99,3 +99,76 @@ def test_a_family_with_two_parameters_from_outside(model, tmp_path):
     posterior = bd.load(tmp_path / "fit.nc")["posterior"]
     assert posterior["sigma"].mean() == pytest.approx(1, abs=0.08)
     assert posterior["floor"].mean() == pytest.approx(0.4, abs=0.05)
+
+
+class RoyleNichols(bd.ObservationModel):
+    """Each of a site's N animals is found with the same chance (Royle and Nichols 2003)."""
+
+    kind = "royle_nichols"
+    components = (
+        bd.Component("abundance", ("poisson",), is_of_sites=True),
+        # With this link, N animals add log(N) to the predictor of one.
+        bd.Component("detection", link="cloglog", prior_spread=0.75),
+    )
+
+    def joint(self, survey, values, xp):
+        """(N, site, draw): the log chance of N animals and of the site's history."""
+        missed, seen = 1 - values["detection"].mean, survey.y[:, None] == 1
+        by_count = []
+        for n in range(16):
+            history = xp.sums(survey, xp.log(xp.where(seen, 1 - missed**n, missed**n)))
+            by_count.append(history + xp.log_density(values["abundance"], np.array([[n]])))
+        return xp.stack(by_count)
+
+    def log_likelihood(self, survey, values, xp):
+        return xp.logsumexp(self.joint(survey, values, xp), axis=0)
+
+    def expected_statistic(self, survey, values):
+        found = values["abundance"].mean[survey.unit_of_row] * values["detection"].mean
+        return survey.sums(-np.expm1(-found))
+
+    def simulate(self, survey, values, rng):
+        animals = rng.poisson(values["abundance"].mean)[survey.unit_of_row]
+        return np.sign(rng.binomial(animals, values["detection"].mean))
+
+    def draw_states(self, survey, values, rng):
+        joint = self.joint(survey, values, bd.ArrayFunctions())[..., 0]
+        animals = (joint + rng.gumbel(size=joint.shape)).argmax(axis=0).astype(float)
+        at_visit = animals[survey.unit_of_row]
+        return {
+            "abundance": bd.Conditional(animals),
+            "detection": bd.Conditional(
+                survey.y, weights=np.sign(at_visit), offset=np.log(at_visit.clip(1))
+            ),
+        }
+
+
+@pytest.mark.parametrize("model", [bd.BART, bd.GLM])
+def test_an_observation_model_from_outside(model, tmp_path):
+    bd.register_observation_model(RoyleNichols)
+    rng, day = np.random.default_rng(0), np.tile([100, 300], 200)
+    animals = np.repeat(rng.poisson(day / 200), 6)
+    visits = pd.DataFrame({"plot": np.repeat(range(400), 6), "day": np.repeat(day, 6)})
+    visits["seen"] = np.where(rng.binomial(animals, 0.4) > 0, "yes", "no")
+    settings = {"trees": 5} if model is bd.BART else {}
+    parts = {"abundance": model("seen ~ day", **settings), "detection": bd.GLM("seen ~ 1")}
+    model, new = bd.Composite("royle_nichols", parts, site="plot"), visits[5:7]
+    mean, scores, curve, forecast = run_everything(model, visits, new, tmp_path)
+    counts = np.arange(20)[:, None]
+    found = (visits["seen"] == "yes").groupby(visits["plot"]).sum().to_numpy()
+
+    def loss(guess):
+        """By enumeration, given both abundances and the chance of missing one animal."""
+        missed = guess[2] ** counts
+        histories = (1 - missed) ** found * missed ** (6 - found)
+        prior = stats.poisson.pmf(counts, np.where(day == 100, *guess[:2]))
+        return -np.log((prior * histories).sum(axis=0)).mean()
+
+    best = optimize.minimize(loss, [0.5, 1.5, 0.6], method="Nelder-Mead")
+    for estimate in (mean, curve, forecast["mean"]):
+        np.testing.assert_allclose(estimate, best.x[:2], rtol=0.06)
+    assert scores["log_score"] == pytest.approx(-best.fun, abs=0.03)
+    fit = bd.load(tmp_path / "fit.nc")
+    detection = bd.predict(fit, new, component="detection")["mean"][0]
+    assert detection == pytest.approx(1 - best.x[2], abs=0.02)
+    assert bd.importance(fit, **QUIET)["mean"].item() > 0

@@ -6,7 +6,7 @@ from bayesdm.families.categorical import Categorical
 from bayesdm.families.family import Family
 from bayesdm.families.gamma import Gamma
 from bayesdm.families.gaussian import Gaussian
-from bayesdm.families.hurdle import HurdleGamma, HurdleNegativeBinomial, HurdlePoisson
+from bayesdm.families.hurdle import HurdleFamily
 from bayesdm.families.links import LINKS
 from bayesdm.families.negative_binomial import NegativeBinomial
 from bayesdm.families.point_process import PointProcess
@@ -23,9 +23,7 @@ FAMILIES: dict[str, type[Family]] = {
         Categorical,
         Gamma,
         Gaussian,
-        HurdleGamma,
-        HurdleNegativeBinomial,
-        HurdlePoisson,
+        HurdleFamily,
         NegativeBinomial,
         PointProcess,
         Poisson,
@@ -70,4 +68,8 @@ def family_named(name: str, link: str | None = None) -> Family:
 def parameter_names() -> list[str]:
     """Those of all the families, a user's own included."""
     families = map(family_named, FAMILIES)
-    return list(dict.fromkeys(name for family in families for name in family.parameters))
+    return list(
+        dict.fromkeys(
+            name for family in families for name, prior in family.parameters.items() if prior
+        )
+    )

@@ -74,8 +74,6 @@ class Family(ABC):
     loss_name: ClassVar[str] = "mean squared error"
     # The most that one row's loss counts for when predictors are ranked.
     most_loss: ClassVar[float] = np.inf
-    # If it joins several parts, what each of them predicts; {} stands for the response.
-    part_subjects: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         own = vars(cls)

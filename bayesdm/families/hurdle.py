@@ -1,49 +1,60 @@
 """Amounts that are often zero."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from bayesdm.families.family import Family
 from bayesdm.families.gamma import Gamma
-from bayesdm.families.truncated import TruncatedCount, TruncatedNegativeBinomial, TruncatedPoisson
-
-# What a hurdle takes as its dispersion, for each row and draw: the chance of any amount; the
-# amount family's own mean, per unit of the hurdle's; and that family's dispersion.
-HURDLE_PARAMETERS = np.dtype([("chance", float), ("factor", float), ("dispersion", float)])
+from bayesdm.families.links import Log
 
 
+@dataclass(frozen=True)
 class HurdleFamily(Family):
     """Its mean counts the zeros. It has two linear predictors, so only `Hurdle` can fit it."""
 
-    above_zero: ClassVar[type[Family]]
+    above_zero: Family = field(default_factory=lambda: Gamma(Log()))
 
+    name = "hurdle"
     links = ("log",)
+    # None has a prior, since the parts give them for each row: the chance of any amount; the
+    # amount family's own mean, for each unit of the hurdle's; and that family's parameters.
+    parameters = dict.fromkeys(["chance", "factor", "amount"])
     has_extra_zeros = True
-    dispersion = "hurdle"
-    part_subjects = ("presence", "{} where present")
     loss_name = "Tweedie deviance"
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "is_discrete", self.above_zero.is_discrete)
+
+    def __str__(self) -> str:
+        return f"hurdle_{self.above_zero.name.removeprefix('truncated_')}"
+
     @classmethod
-    def takes(cls, amounts: type[Family]) -> bool:
-        """Whether that is the family of its amounts, before or after zeros are cut off."""
-        own = cls.above_zero
-        return amounts is own or (issubclass(own, TruncatedCount) and amounts is own.uncut)
+    def of(cls, above_zero: Family) -> Self:
+        return cls(Log(), above_zero)
+
+    @staticmethod
+    def row_parameters(chance: np.ndarray, factor: np.ndarray, amount: Any) -> np.ndarray:
+        amount = np.asarray(0.0 if amount is None else amount)
+        fields = [("chance", float), ("factor", float), ("amount", amount.dtype)]
+        parameters = np.empty(chance.shape, fields)
+        parameters["chance"], parameters["factor"], parameters["amount"] = chance, factor, amount
+        return parameters
 
     def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
         return {"is negative, and an amount cannot be. Correct it, or set it to NaN": y < 0}
 
     def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
-        amount = self.above_zero(self.link)
-        positive = amount.distribution(mean * parameters["factor"], parameters["dispersion"])
+        amount = self.above_zero
+        positive = amount.distribution(mean * parameters["factor"], parameters["amount"])
         return _WithZeros(parameters["chance"], positive)
 
     def log_density(
         self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:
-        positive = self.above_zero(self.link).log_density(
-            eta + np.log(parameters["factor"]), np.where(y == 0, 1, y), parameters["dispersion"]
+        positive = self.above_zero.log_density(
+            eta + np.log(parameters["factor"]), np.where(y == 0, 1, y), parameters["amount"]
         )
         chance = parameters["chance"]
         return np.where(y == 0, np.log1p(-chance), np.log(chance) + positive)
@@ -54,26 +65,9 @@ class HurdleFamily(Family):
         return 4 * (np.sqrt(y) - root) ** 2 / root
 
     def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:
-        amount, chance = self.above_zero(self.link), parameters["chance"]
-        positive = amount.variance(mean * parameters["factor"], parameters["dispersion"])
+        amount, chance = self.above_zero, parameters["chance"]
+        positive = amount.variance(mean * parameters["factor"], parameters["amount"])
         return chance * positive + mean**2 * (1 - chance) / chance
-
-
-class HurdleGamma(HurdleFamily):
-    name = "hurdle_gamma"
-    above_zero = Gamma
-
-
-class HurdlePoisson(HurdleFamily):
-    name = "hurdle_poisson"
-    above_zero = TruncatedPoisson
-    is_discrete = True
-
-
-class HurdleNegativeBinomial(HurdleFamily):
-    name = "hurdle_negative_binomial"
-    above_zero = TruncatedNegativeBinomial
-    is_discrete = True
 
 
 @dataclass(frozen=True)

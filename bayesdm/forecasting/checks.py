@@ -89,9 +89,9 @@ def check_forecast(
 
 def _score(request: Request, idata: xr.DataTree, table: Any) -> xr.Dataset:
     fit = Fit(idata, request.options)
-    if fit.design.unit is not None:
+    if fit.observation_model and not fit.observation_model.maps_the_response:
         raise ValueError(
-            "This forecast is of whether a site is occupied, which a visit does not show. Score "
+            f"This forecast is of {fit.subject}, which a visit does not show. Score "
             "held-out visits with bayesdm.evaluate."
         )
     outputs = dict.fromkeys(("observed", "weight", "pit", "crps", "crps_climatology"), Output())

@@ -14,6 +14,7 @@ from bayesdm.forecasting.observations import HasIntervals, new_observation
 from bayesdm.forecasting.parts import divide_variance, part_names
 from bayesdm.forecasting.propagation import Piece, Propagator
 from bayesdm.forecasting.request import Request, read_request
+from bayesdm.forecasting.training_end import training_end
 from bayesdm.posterior.blocks import Output
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import map_levels
@@ -21,7 +22,6 @@ from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.prediction import field_note, quantity_name
 from bayesdm.posterior.summary import check_probability
-from bayesdm.posterior.training_times import training_end
 from bayesdm.support.labels import label_key
 from bayesdm.support.warning import warn
 
@@ -223,7 +223,7 @@ def _forecast(fit: Fit, new: NewData, request: Request, summary: _Summary) -> xr
     result.attrs |= {
         "long_name": quantity_name(fit),
         "response": fit.design.response,
-        "family": fit.family.name,
+        "family": str(fit.family),
         "ci_prob": summary.ci_prob,
         "include_env": int(summary.include_env),
         # Whether intervals stop widening beyond the training range.

@@ -16,8 +16,8 @@ from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.term import Effect
 from bayesdm.interpret.perturbation import DividedForest
 from bayesdm.posterior.addends import Addend, addends
-from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.linear_predictor import LinearPredictor
 
 # Batches of draws. Each has its own noise points, so their scatter shows both Monte Carlo errors.
 BATCHES = 8
@@ -58,9 +58,9 @@ class Propagator:
 
     design: Design
     # These have an entry for each batch.
-    predictors: list[Component]
+    predictors: list[LinearPredictor]
     # The part that the noise reaches, and the rest, which is evaluated once for each row.
-    parts: list[tuple[Component, Component]]
+    parts: list[tuple[LinearPredictor, LinearPredictor]]
     addends: list[list[Addend]]
     batch_sizes: list[int]
     member_of_draw: np.ndarray | None
@@ -160,7 +160,7 @@ class Propagator:
         return self._by_unit(eta), {label: self._by_unit(v) for label, v in unseen.items()}
 
     def _over_batches(
-        self, predictors: Sequence[Component], rows: Sequence[Rows], points: int
+        self, predictors: Sequence[LinearPredictor], rows: Sequence[Rows], points: int
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Eta and the unseen variances as (row, point, draw), from each batch at its own rows."""
 
@@ -169,8 +169,8 @@ class Propagator:
             values = np.hstack(list(map(np.broadcast_to, batches, shapes)))
             return values.reshape(-1, points, values.shape[1])
 
-        etas = list(map(Component.expected, predictors, rows))
-        unseen = list(map(Component.unseen_variances, predictors, rows))
+        etas = list(map(LinearPredictor.expected, predictors, rows))
+        unseen = list(map(LinearPredictor.unseen_variances, predictors, rows))
         return joined(etas), {label: joined([v[label] for v in unseen]) for label in unseen[0]}
 
     def _by_unit(self, values: np.ndarray) -> np.ndarray:
@@ -213,7 +213,7 @@ class Propagator:
         return exact.piece(self.central_rows(rows)).mixture
 
 
-def _noisy_and_steady(fit: Fit, noise: Noise) -> tuple[Component, Component]:
+def _noisy_and_steady(fit: Fit, noise: Noise) -> tuple[LinearPredictor, LinearPredictor]:
     noisy, steady = fit.linear_predictor.split(noise.reached_terms)
     divided = DividedForest.of(fit, noise.positions) if noise.positions else None
     if divided is None or divided.label not in noisy.effects:

@@ -10,9 +10,9 @@ from bayesdm.forecasting.pairing import AFTER, WHEN, paired_layers
 from bayesdm.formula.rows import Rows
 from bayesdm.geo.standard_form import layers_and_settings
 from bayesdm.posterior.blocks import Output, map_rows, sums_by_line
-from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.new_data import over_region
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import field_note
@@ -87,7 +87,7 @@ def range_change(
 
 
 def _compare(
-    predictor: Component, thresholds: np.ndarray, width: int, rows: Rows
+    predictor: LinearPredictor, thresholds: np.ndarray, width: int, rows: Rows
 ) -> dict[str, np.ndarray]:
     """For whole lines of the grid: each cell's probabilities, and each line's areas by draw."""
     usable = (predictor.design.usable(rows) & ~np.isnan(rows.extra[_AREA])).reshape(-1, width, 2)

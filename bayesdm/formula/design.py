@@ -104,7 +104,7 @@ def _tagged(value: Any) -> Any:
     """Plain data, in which each object names its kind."""
     if isinstance(value, Family):
         link = {"link": value.link.name, "link_parameters": dataclasses.astuple(value.link)}
-        settings = {name: each for name, each in vars(value).items() if name != "link"}
+        settings = {f.name: _tagged(getattr(value, f.name)) for f in dataclasses.fields(value)[1:]}
         return {"kind": "family", "name": value.name, **link, "settings": list(settings.items())}
     if dataclasses.is_dataclass(value):
         kind = value.kind if isinstance(value, Term) else type(value).__name__.lower()
@@ -114,7 +114,7 @@ def _tagged(value: Any) -> Any:
 
 
 def _untagged(data: dict[str, Any]) -> Any:
-    fields = {key: _as_tuples(value) for key, value in data.items()}
+    fields = {key: as_tuples(value) for key, value in data.items()}
     kind = fields.pop("kind")
     if kind == "family":
         link = type(LINKS[fields["link"]])(*fields.get("link_parameters", ()))
@@ -122,5 +122,5 @@ def _untagged(data: dict[str, Any]) -> Any:
     return (_RECORDS.get(kind) or saved_class(kind))(**fields)
 
 
-def _as_tuples(data: Any) -> Any:
-    return tuple(map(_as_tuples, data)) if isinstance(data, list) else data
+def as_tuples(data: Any) -> Any:
+    return tuple(map(as_tuples, data)) if isinstance(data, list) else data

@@ -11,6 +11,7 @@ from bayesdm.formula.encoding import encode_optional
 from bayesdm.formula.factors import quoted
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.terms.offset import Offset
+from bayesdm.formula.variables import Variables
 from bayesdm.records.meaning import has_background
 from bayesdm.support.labels import ABSENT, PRESENT, Label, label_key, listing, means_background
 from bayesdm.support.warning import warn
@@ -150,7 +151,7 @@ def check_response(design: Design, table: pd.DataFrame, y: np.ndarray) -> None:
 
 
 def refuse_faults(
-    design: Design, table: pd.DataFrame, y: np.ndarray, size: np.ndarray | None
+    design: Variables, table: pd.DataFrame, y: np.ndarray, size: np.ndarray | None
 ) -> None:
     """Raise at the first response that the family cannot take. A missing one is no fault."""
     is_known = ~np.isnan(y if size is None else y + size)

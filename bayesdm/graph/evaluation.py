@@ -18,7 +18,7 @@ from bayesdm.formula.terms.field.term import Field
 from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.graph.columns import read_columns
 from bayesdm.graph.draws import Origin, TermDraw, rows_checksum
-from bayesdm.posterior.component import Component
+from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.support.streams import Stream, digest
 
 # Enough for the terms of one model, each of which is asked for in turn.
@@ -158,4 +158,4 @@ def _sum(terms: Iterable[Term], packed: np.ndarray, fixed: np.ndarray, live: np.
             return _AsFitted(basis @ draw.parameters[term.label])
         return term.effect(fit)
 
-    return Component(fit.design, {term.label: effect(term) for term in terms})(rows)[..., 0]
+    return LinearPredictor(fit.design, {term.label: effect(term) for term in terms})(rows)[..., 0]

@@ -1,6 +1,7 @@
 """The observed variable of a built model, in any family."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytensor.tensor as pt
 from bayesdm.families.family import Family
 from bayesdm.families.point_process import PointProcess
 from bayesdm.families.priors import NoisePrior, ParameterPrior
+from bayesdm.families.truncated import TruncatedCount
 from bayesdm.formula.preparation import Training
 from bayesdm.posterior.contents import RESPONSE
 
@@ -79,6 +81,15 @@ def add_response(training: Training, eta: Any, parameters: Mapping[str, Any]) ->
         class_name=_FAMILY_RESPONSE,
         **observed,
     )
+
+
+def family_log_density(family: Family, eta: Any, y: np.ndarray, parameters: Any) -> Any:
+    """As `Family.log_density`, of tensors."""
+    if isinstance(family, TruncatedCount):
+        uncut = partial(family_log_density, family.uncut(family.link), eta, parameters=parameters)
+        return uncut(y) - pt.log1mexp(uncut(np.zeros_like(y)))
+    name, arguments = family.in_pymc(INVERSE_LINKS[family.link.name](eta), parameters, None)
+    return pm.logp(getattr(pm, name).dist(**arguments), y)
 
 
 def family_response_parameters(rv: Any, family: Family) -> dict[str, Any] | None:

@@ -20,8 +20,8 @@ from bayesdm.formula.encoding import encode_optional, encode_table
 from bayesdm.formula.rows import Rows
 from bayesdm.numeric.jit import FAST_MATH, kernel
 from bayesdm.posterior.blocks import rows_per_block
-from bayesdm.posterior.component import Component, check_scale
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale
 from bayesdm.posterior.options import Options
 from bayesdm.support.parallel import core_count, progress, run_threads
 
@@ -89,7 +89,7 @@ def sum_blocks(
 class Averager:
     """Draws of the partial dependence. It holds no fit, so it can go to another process."""
 
-    predictor: Component
+    predictor: LinearPredictor
     forest: Forest | None
     rows: Rows
     weights: np.ndarray
@@ -174,7 +174,7 @@ class Averager:
 
         return self.mean(block_total)
 
-    def _split(self, position: int) -> tuple[Component, Component]:
+    def _split(self, position: int) -> tuple[LinearPredictor, LinearPredictor]:
         """The terms that read a predictor, and the others."""
         return self.predictor.split(self.predictor.reading([self.predictor.design.names[position]]))
 

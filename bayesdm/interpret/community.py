@@ -12,12 +12,12 @@ from bayesdm.formula.columns import Predictor, level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
-from bayesdm.formula.terms.combined import Combined, Part
 from bayesdm.formula.terms.term import Effect
 from bayesdm.models.levels import affordable_draws
-from bayesdm.posterior.component import Component
+from bayesdm.posterior.combined import Combined, HeldPredictor
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.levels import has_levels
+from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
@@ -32,7 +32,7 @@ _MOST_DRAWS = 1000
 
 @dataclass(frozen=True)
 class _Species:
-    predictor: Component
+    predictor: LinearPredictor
     draws: int
     # (draw,): the prediction from which it counts as present, or None to count its chance.
     threshold: np.ndarray | None
@@ -134,7 +134,7 @@ class Community:
     def presences(self, rows: Rows) -> Iterator[np.ndarray]:
         """(row, draw) for one species after another."""
         for position, one in enumerate(self.species):
-            own = Part(position, self.design.predictors, one.predictor).own_rows(rows)
+            own = HeldPredictor(position, self.design.predictors, one.predictor).own_rows(rows)
             yield one.presence(own)[:, : self.draws]
         for is_found in self.constants:
             yield np.full((len(rows), self.draws), is_found)

@@ -12,8 +12,8 @@ from bayesdm.forest.format import LEAF, Forest
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.trees import ForestEffect, Trees
 from bayesdm.interpret.splits import ancestors
-from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.linear_predictor import LinearPredictor
 
 # The affected splits are evaluated twice, before and after, so they must be under half.
 MOST_AFFECTED = 0.45
@@ -56,11 +56,11 @@ class DividedForest:
     def varying_share(self) -> float:
         return self._varying_splits.sum() / max(np.count_nonzero(self.forest.feature != LEAF), 1)
 
-    def with_varying_part(self, predictor: Component) -> Component:
+    def with_varying_part(self, predictor: LinearPredictor) -> LinearPredictor:
         value = np.where(self._is_steady[:, None], 0, self.forest.value - self._typical_value)
         return self._with_part(predictor, self._varying_splits, value)
 
-    def with_steady_part(self, predictor: Component) -> Component:
+    def with_steady_part(self, predictor: LinearPredictor) -> LinearPredictor:
         value = np.where(self._is_steady[:, None], self.forest.value, self._typical_value)
         return self._with_part(predictor, self._is_steady, value)
 
@@ -74,7 +74,9 @@ class DividedForest:
         sizes = self.forest.sizes.ravel()
         return self.forest.value[sizes.cumsum() - 1].repeat(sizes, axis=0)
 
-    def _with_part(self, predictor: Component, splits: np.ndarray, value: np.ndarray) -> Component:
+    def _with_part(
+        self, predictor: LinearPredictor, splits: np.ndarray, value: np.ndarray
+    ) -> LinearPredictor:
         """Nodes that no longer split stay in place, as leaves that may be out of reach."""
         feature = np.where(splits, self.forest.feature, LEAF)
         part = self.forest._replace(feature=feature, value=value)
@@ -87,8 +89,8 @@ class DividedForest:
 class Perturber:
     """The linear predictor, and for some predictors the much smaller part of it that reads them."""
 
-    predictor: Component
-    affected: Mapping[int, Component]
+    predictor: LinearPredictor
+    affected: Mapping[int, LinearPredictor]
 
     @classmethod
     def of(cls, fit: Fit, positions: Iterable[int], rows: float = np.inf) -> Self:
@@ -111,7 +113,7 @@ class Perturber:
             yield new, np.add(part(new) - before, eta, dtype=eta.dtype)
 
 
-def _affected_part(fit: Fit, position: int, rows: float) -> Component | None:
+def _affected_part(fit: Fit, position: int, rows: float) -> LinearPredictor | None:
     """None if that part costs about as much as the whole."""
     terms = fit.linear_predictor.reading([fit.design.names[position]])
     part, rest = fit.linear_predictor.split(terms)

@@ -16,9 +16,9 @@ from bayesdm.interpret.averaging import Averager
 from bayesdm.interpret.grids import encode_value
 from bayesdm.interpret.interpolation import ROUNDED_TOLERANCE, TOLERANCE, Interpolant, Piecewise
 from bayesdm.posterior.blocks import Output, map_rows, rows_per_block
-from bayesdm.posterior.component import Component, check_scale
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import quantity_name
@@ -128,7 +128,7 @@ def spatial_partial(
 
 
 def _with_fixed(
-    predictor: Component, position: int, value: float, scale: str, ci_prob: float, rows: Rows
+    predictor: LinearPredictor, position: int, value: float, scale: str, ci_prob: float, rows: Rows
 ) -> Summary:
     ordinary = predictor(rows, scale)
     fixed = predictor(rows.with_predictor(position, value), scale)

@@ -87,6 +87,10 @@ class Plan:
                 f"Two terms would both be called {shared[0]!r} in the posterior. Rename a column."
             )
 
+    @property
+    def offset(self) -> np.ndarray:
+        return self.training.offset
+
     def likelihood(self) -> Likelihood:
         """A new one, of the training rows."""
         training, family = self.training, self.training.design.family
@@ -123,6 +127,11 @@ class Plan:
             plan, is_settled = plan._refined(draws[runs // 2 :], own(chain).information)
         return plan
 
+    def piloted_alone(self, thin: int, tune: int = 0) -> "Plan":
+        """`piloted`, where this plan is the whole model."""
+        options = {"tune": tune, "thin": thin}
+        return self.piloted(lambda plan, *given: plan.start(plan.likelihood(), *given), options)
+
     def _refined(
         self, draws: Sequence[Mapping[str, np.ndarray]], information: np.ndarray
     ) -> tuple["Plan", bool]:
@@ -152,7 +161,7 @@ class Plan:
     def sample(self, options: Mapping[str, Any]) -> xr.DataTree:
         """The whole fit, given the options that `Sampling.settled` gives."""
         _require_errors_to_measure(self.training)
-        plan = self.piloted(lambda plan, *given: plan.start(plan.likelihood(), *given), options)
+        plan = self.piloted_alone(options["thin"], options["tune"])
         fit = plan.assemble(plan.run(options))
         fit["posterior"].attrs |= {"tuning_steps": options["tune"], "thin": options["thin"]}
         return fit

@@ -34,6 +34,7 @@ MODEL_NAMES = (
     "MaxEnt",
     "Occupancy",
     "Hurdle",
+    "Composite",
     "Ensemble",
 )
 
@@ -63,10 +64,6 @@ class Specification(Settings, ABC):
     gives_intervals: ClassVar[bool] = True
     # Whether its fit holds a single tree that can be drawn.
     is_one_tree: ClassVar[bool] = False
-    # Whether it predicts a chance times an amount, each from one of its parts.
-    is_product: ClassVar[bool] = False
-    # Its parts that model visits and not places, so that no map needs their predictors.
-    parts_by_visit: ClassVar[tuple[str, ...]] = ()
     # Whether its fitted values are close to the training responses, whatever those are.
     recalls_its_rows: ClassVar[bool] = False
     # The settings that may name a column of the table.
@@ -88,6 +85,16 @@ class Specification(Settings, ABC):
     def response(self) -> str:
         """The column that it models; for a model made of others, that of the first."""
         return next(_specifications_in(field_values(self))).response
+
+    @property
+    def mapped_parts(self) -> tuple[str, ...]:
+        """Its parts, if a map is made of several, as of a chance times an amount."""
+        return ()
+
+    @property
+    def parts_by_visit(self) -> tuple[str, ...]:
+        """Its parts that model visits and not places, so that no map needs their predictors."""
+        return ()
 
     @property
     def named_columns(self) -> dict[str, str]:

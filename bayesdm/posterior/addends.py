@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.term import Term
-from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.linear_predictor import LinearPredictor
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Addend:
     label: str
     role: str
     term: Term | None
-    predictor: Component
-    without_it: Component | None = None
+    predictor: LinearPredictor
+    without_it: LinearPredictor | None = None
 
     def __call__(self, rows: Rows) -> np.ndarray:
         """(row, draw) on the link scale."""

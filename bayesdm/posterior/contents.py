@@ -11,6 +11,7 @@ import xarray as xr
 from bayesdm.families.family import Family
 from bayesdm.forest.format import FIELDS, Forest
 from bayesdm.formula.preparation import Training
+from bayesdm.posterior.composites import LEVELS
 from bayesdm.posterior.formats import FORMAT_VERSION
 from bayesdm.posterior.training_table import training_group
 from bayesdm.support.labels import Label
@@ -49,7 +50,7 @@ def assemble_fit(
     fit = xr.DataTree.from_dict(groups)
     fit.attrs = _stamp(specification) | {
         "design": training.design.to_json(),
-        "family": family.name,
+        "family": str(family),
         "link": family.link.name,
         "draw_kind": draw_kind,
     }
@@ -64,10 +65,9 @@ def observed_group(family: Family, y: np.ndarray) -> xr.Dataset:
 
 def assemble_levels(by: str, fits: Mapping[Label, xr.DataTree]) -> xr.DataTree:
     """One tree that holds a separate fit for each level of the column `by`."""
-    tree = xr.DataTree.from_dict({f"level_{i}": fit for i, fit in enumerate(fits.values())})
-    specification = json.loads(next(iter(fits.values())).attrs["specification"])
-    tree.attrs = _stamp(specification) | {"by": by, "levels": json.dumps(list(fits))}
-    return tree
+    tree, first = xr.DataTree(), next(iter(fits.values()))
+    tree.attrs = _stamp(json.loads(first.attrs["specification"])) | {"by": by}
+    return LEVELS.put(tree, fits)
 
 
 def _stamp(specification: Mapping[str, Any]) -> dict[Any, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,26 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_optional, with_inputs
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import TableSource
-from bayesdm.formula.visits import to_occupied_sites
-from bayesdm.posterior.component import Component
-from bayesdm.posterior.composites import component_fit, component_names
+from bayesdm.formula.terms import TERMS
+from bayesdm.observation.model import ObservationModel
+from bayesdm.posterior.composites import (
+    LEVELS,
+    component_fit,
+    component_names,
+    observation_model_in,
+)
 from bayesdm.posterior.formats import current
+from bayesdm.posterior.linear_predictor import LinearPredictor
+from bayesdm.posterior.mapped import Mapped
+from bayesdm.posterior.members import Members
 from bayesdm.posterior.options import Options, whole_seed
 from bayesdm.posterior.spacing import evenly_spaced
-from bayesdm.posterior.training_table import stored_table
+from bayesdm.posterior.training_table import group_table, stored_table
 from bayesdm.support.labels import Label, label_coordinate
 from bayesdm.support.streams import Stream, digest
+
+# Terms that evaluate whole fits, which a saved design may name.
+TERMS.update({term.kind: term for term in (Mapped, Members)})
 
 
 def level_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
@@ -38,8 +49,8 @@ def level_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
     idata = current(idata)
     if "by" not in idata.attrs:
         raise ValueError("This fit has no levels: it was not made with fit(..., by=column).")
-    levels = json.loads(idata.attrs["levels"])
-    return {level: idata.children[f"level_{i}"].copy() for i, level in enumerate(levels)}
+    levels = LEVELS.names(idata)
+    return {level: cast(xr.DataTree, LEVELS.get(idata, i)) for i, level in enumerate(levels)}
 
 
 def _with_sample_dims(group: xr.Dataset) -> xr.Dataset:
@@ -161,6 +172,25 @@ class Fit:
             owner = []
         return Stream(self.random_seed, tuple(owner), *self.sample_coords.values())
 
+    @cached_property
+    def observation_model(self) -> ObservationModel | None:
+        """None where a row's family and one linear predictor are the whole model."""
+        return observation_model_in(self.idata, "observation_model")
+
+    @cached_property
+    def component_of(self) -> ObservationModel | None:
+        """The observation model that this fit was taken from, as its `attrs["component"]`."""
+        return observation_model_in(self.idata, "component_of")
+
+    @property
+    def subject(self) -> str:
+        """What it predicts, in words."""
+        if model := self.component_of:
+            subject = model.subject_of(self.idata.attrs["component"])
+        else:
+            subject = self.observation_model.subject if self.observation_model else "{}"
+        return subject.format(self.design.response)
+
     def with_options(self, **options: Any) -> "Fit":
         return Fit(self.idata, self.options.replace(**options))
 
@@ -225,13 +255,13 @@ class Fit:
         return forest
 
     @cached_property
-    def linear_predictor(self) -> Component:
+    def linear_predictor(self) -> LinearPredictor:
         return self.predictor_of(self.design)
 
-    def predictor_of(self, design: Design) -> Component:
+    def predictor_of(self, design: Design) -> LinearPredictor:
         """The linear predictor of the fit's design, or of one that lacks some of its terms."""
         effects = {term.label: term.effect(self) for term in design.terms}
-        return Component(design, effects, self.family_parameters)
+        return LinearPredictor(design, effects, self.family_parameters)
 
     @cached_property
     def _x(self) -> np.ndarray:
@@ -269,18 +299,12 @@ class Fit:
     @property
     def refit_table(self) -> pd.DataFrame:
         """What the specification can be fitted to again. For detection, the occupied sites."""
-        if self.design.unit is None or self.component_names:
+        if self.component_of is None:
             return self.given_table
-        return to_occupied_sites(self.table, self.design.unit, self.y)
+        return self.component_of.sample_of(self.idata.attrs["component"], self.table, self.design)
 
-    @property
+    @cached_property
     def given_table(self) -> pd.DataFrame:
         """The training table as a user would pass it, which may have several rows for a unit."""
-        unit = self.design.unit
-        if unit is None or not self.component_names:
-            return self.table
-        visits, *others = (fit.table for fit in self.simple_fits if not fit.component_names)
-        by_visit = self.table.set_index(unit).loc[visits[unit]]
-        for other in (*others, by_visit):
-            visits = visits.assign(**{k: other[k].array for k in other if k not in visits})
-        return visits
+        survey = self.idata.children.get("survey")
+        return self.table if survey is None else group_table(survey)

@@ -3,9 +3,13 @@
 import json
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
-FORMAT_VERSION = 2
+from bayesdm.formula.design import Design
+from bayesdm.posterior.training_table import group_table, stored_table, table_group
+
+FORMAT_VERSION = 3
 
 
 def current(idata: Any, source: str = "This object") -> xr.DataTree:
@@ -24,9 +28,11 @@ def current(idata: Any, source: str = "This object") -> xr.DataTree:
     if version == FORMAT_VERSION:
         return idata
     idata = idata.copy()
-    for node in idata.subtree:
-        if "design" in node.attrs:
-            _upgrade_from_1(node)
+    # A whole fit is built from its parts, so those come first.
+    for node in reversed(list(idata.subtree)):
+        for upgrade in (_upgrade_from_1, _upgrade_from_2)[version - 1 :]:
+            if "design" in node.attrs:
+                upgrade(node)
         if "bayesdm_format" in node.attrs:
             node.attrs = node.attrs | {"bayesdm_format": FORMAT_VERSION}
     return idata
@@ -63,3 +69,35 @@ def _upgrade_from_1(fit: xr.DataTree) -> None:
     fit.attrs = fit.attrs | {"design": json.dumps(design)}
     stored = stored.drop_vars(["group", "exposure"], errors="ignore")
     fit["training"] = stored.assign({f"column_{i}": column for i, column in enumerate(columns)})
+
+
+def _upgrade_from_2(fit: xr.DataTree) -> None:
+    """Format 2 had no observation models, and kept the visits to sites in their components."""
+
+    def renamed(entry: dict[str, Any]) -> dict[str, Any]:
+        if entry["kind"] == "family" and entry["name"].startswith("hurdle_"):
+            name = entry["name"].removeprefix("hurdle_")
+            amounts = entry | {"name": name if name == "gamma" else f"truncated_{name}"}
+            return entry | {"name": "hurdle", "settings": [["above_zero", amounts]]}
+        return entry | {"kind": "mapped"} if entry["kind"] == "hurdle" else entry
+
+    design = json.loads(fit.attrs["design"], object_hook=renamed)
+    fit.attrs = fit.attrs | {"design": json.dumps(design)}
+    parts = [child for child in fit.children.values() if "design" in child.attrs]
+    if json.loads(fit.attrs["specification"])["model"] == "Hurdle":
+        fit.attrs["observation_model"] = json.dumps({"kind": "hurdle"})
+    elif (site := design.get("unit")) and parts:
+        visits, *others = (_table_of(part) for part in parts)
+        for other in (*others, _table_of(fit).set_index(site).loc[visits[site]]):
+            visits = visits.assign(**{k: other[k].array for k in other if k not in visits})
+        fit["survey"] = table_group(visits)
+        model = {"kind": "occupancy", "site": [site], "classes": design["classes"]}
+        fit.attrs["observation_model"] = json.dumps(model)
+
+
+def _table_of(fit: xr.DataTree) -> pd.DataFrame:
+    if "survey" in fit.children:
+        return group_table(fit.children["survey"])
+    stored = fit.children["training"]
+    design = Design.from_json(fit.attrs["design"])
+    return stored_table(design, stored, stored["predictors"].to_numpy().astype(float))

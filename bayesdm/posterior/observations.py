@@ -1,35 +1,32 @@
 """Which rows of a table make one observation for a fit."""
 
-import numpy as np
-import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from typing import Self
 
-from bayesdm.formula.columns import encode_numbers
-from bayesdm.formula.encoding import encode_response, encode_table
+import pandas as pd
+
+from bayesdm.formula.encoding import encode_table
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observed import Encoder, Observed
-from bayesdm.posterior.sites import Detections, Histories
+from bayesdm.posterior.units import ObservedUnits
 
 
-class HurdlePart(Observed):
-    """One part of a hurdle reads the whole model's table as it did in fitting."""
+class ObservedComponent(Observed):
+    """One component reads the whole model's table, at the rows where it can be judged alone."""
+
+    @classmethod
+    def of(cls, fit: Fit, table: pd.DataFrame | None, encode: Encoder) -> Self:
+        return super().of(fit, fit.table if table is None and fit.design.unit else table, encode)
 
     @classmethod
     def one_row_each(cls, fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
-        name = fit.design.response
-        if fit.design.classes is None:
-            return table[encode_response(fit.design, table) != 0]
-        if fit.design.classes == (0, 1) and name in table and is_numeric_dtype(table[name]):
-            return table.assign(**{name: np.sign(encode_numbers(table[name]))})
-        return table
+        assert fit.component_of is not None
+        return fit.component_of.sample_of(fit.idata.attrs["component"], table, fit.design)
 
 
 def observed_kind(fit: Fit) -> type[Observed]:
-    if "is_hurdle_part" in fit.idata.attrs:
-        return HurdlePart
-    if fit.design.unit is None:
-        return Observed
-    return Histories if fit.component_names else Detections
+    if fit.component_of:
+        return ObservedComponent
+    return ObservedUnits if fit.design.unit else Observed
 
 
 def observed(

@@ -68,6 +68,11 @@ class Observed:
         return family.has_likelihood and not lacks_parameters
 
     @property
+    def is_one_class(self) -> bool:
+        """Whether a class is all there is to observe, so that its chance is also its density."""
+        return self.fit.design.classes is not None
+
+    @property
     def observed_mean(self) -> np.ndarray:
         """(observation,): the response on the scale of `mean`, such as the share of successes."""
         with np.errstate(invalid="ignore"):

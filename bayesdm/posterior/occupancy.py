@@ -11,8 +11,8 @@ from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
-from bayesdm.posterior.sites import Histories
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
+from bayesdm.posterior.units import ObservedUnits
 from bayesdm.support.warning import warn
 
 # Longer histories are too many to be counted apart, so only their detections are counted.
@@ -56,14 +56,17 @@ def conditional_occupancy(
     """
     check_probability(ci_prob)
     sites = _histories(Fit(idata, Options.among(locals())), table)
-    blocks = [summarise(block.occupancy_given_history(), ci_prob) for block in _blocks(sites)]
+    blocks = [
+        summarise(block.model.state_given_data(block.survey, block.values), ci_prob)
+        for block in _blocks(sites)
+    ]
     values = {name: np.concatenate([block[name] for block in blocks]) for name in STATISTICS}
-    values["visits"] = np.bincount(sites.site_of_visit)
-    values["detections"] = np.bincount(sites.site_of_visit, sites.seen).astype(int)
+    values["visits"] = np.bincount(sites.survey.unit_of_row)
+    values["detections"] = np.bincount(sites.survey.unit_of_row, sites.survey.y).astype(int)
     site = str(sites.fit.design.unit)
     return xr.Dataset(
         {name: (site, array) for name, array in values.items()},
-        {site: np.asarray(sites.visits[site].unique())},
+        {site: np.asarray(sites.survey.table[site].unique())},
         {"long_name": "probability of occupancy, given the visits", "ci_prob": ci_prob},
     )
 
@@ -109,8 +112,8 @@ def check_histories(
     rng = np.random.default_rng(random_seed)
     counts: dict[str, np.ndarray] = {}
     for block in _blocks(sites):
-        surveys = np.column_stack([block.seen == 1, block.simulate_visits(rng)])
-        for history, found in _count_histories(block.site_of_visit, surveys).items():
+        surveys = np.column_stack([block.survey.y > 0, block.simulate_rows(rng) > 0])
+        for history, found in _count_histories(block.survey.unit_of_row, surveys).items():
             counts[history] = counts.get(history, 0) + found
     names = sorted(counts, key=lambda history: (len(history), history))
     table = np.array([counts[history] for history in names], float)
@@ -120,9 +123,9 @@ def check_histories(
     return result.assign(p_value=np.mean(distance[1:] >= distance[0])).assign_attrs(ci_prob=ci_prob)
 
 
-def _histories(fit: Fit, visits: pd.DataFrame | None) -> Histories:
+def _histories(fit: Fit, visits: pd.DataFrame | None) -> ObservedUnits:
     sites = observed(fit, visits)
-    if not isinstance(sites, Histories):
+    if not isinstance(sites, ObservedUnits):
         raise ValueError(
             f"This analysis is of repeated visits, which {fit.specification['model']} does not "
             "model. Fit bayesdm.Occupancy."
@@ -130,7 +133,7 @@ def _histories(fit: Fit, visits: pd.DataFrame | None) -> Histories:
     return sites
 
 
-def _complete(sites: Histories) -> Histories:
+def _complete(sites: ObservedUnits) -> ObservedUnits:
     """The sites that can be simulated. Any other would seem never to have a detection."""
     is_known = ~np.isnan(replace(sites, fit=sites.fit.thinned(1)).mean()[:, 0])
     if not is_known.any():
@@ -140,8 +143,8 @@ def _complete(sites: Histories) -> Histories:
     return sites[is_known]
 
 
-def _blocks(sites: Histories) -> list[Histories]:
-    values_per_site = sites.fit.n_draws * len(sites.visits) // len(sites)
+def _blocks(sites: ObservedUnits) -> list[ObservedUnits]:
+    values_per_site = sites.fit.n_draws * len(sites.survey.table) // len(sites)
     return [sites[span] for span in row_blocks(len(sites), values_per_site)]
 
 

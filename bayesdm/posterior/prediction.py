@@ -8,9 +8,9 @@ import xarray as xr
 
 from bayesdm.formula.rows import Rows
 from bayesdm.posterior.blocks import Output, map_rows
-from bayesdm.posterior.component import Component, check_scale
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
@@ -147,16 +147,18 @@ def _check_scale(fit: Fit, scale: str) -> None:
         )
 
 
-def _on_scale(predictor: Component, scale: str, rows: Rows) -> np.ndarray:
+def _on_scale(predictor: LinearPredictor, scale: str, rows: Rows) -> np.ndarray:
     return np.exp(predictor(rows)) if scale == "intensity" else predictor(rows, scale)
 
 
-def _summary(predictor: Component, scale: str, ci_prob: float, rows: Rows) -> dict[str, np.ndarray]:
+def _summary(
+    predictor: LinearPredictor, scale: str, ci_prob: float, rows: Rows
+) -> dict[str, np.ndarray]:
     return summarise(_on_scale(predictor, scale, rows), ci_prob)
 
 
 def _draws(
-    predictor: Component, scale: str, shape: tuple[int, ...], rows: Rows
+    predictor: LinearPredictor, scale: str, shape: tuple[int, ...], rows: Rows
 ) -> dict[str, np.ndarray]:
     return {"prediction": _on_scale(predictor, scale, rows).reshape(len(rows), *shape)}
 
@@ -167,19 +169,17 @@ def quantity_name(fit: Fit, scale: str = "response") -> str:
         return "BART term"
     if fit.family.is_intensity and scale != "response":
         return "log intensity" if scale == "link" else "intensity"
-    subject = fit.idata.attrs.get("subject", "{}").format(fit.design.response)
+    subject = fit.subject
     if scale == "link" and not fit.link.is_identity:
         return f"{subject} ({fit.link} scale)"
     if fit.is_relative:
         return "relative suitability"
-    if fit.design.unit:  # Both parts of an occupancy model have the same response.
-        return f"probability of {'occupancy' if fit.components else 'detection'}"
     prefix = "probability of" if fit.design.classes else "expected"
     return f"{prefix} {subject}"
 
 
 def _description(fit: Fit, scale: str, counts: dict[Any, Any]) -> dict[str, Any]:
-    attrs = {"long_name": quantity_name(fit, scale), "scale": scale, "family": fit.family.name}
+    attrs = {"long_name": quantity_name(fit, scale), "scale": scale, "family": str(fit.family)}
     if _has_role(fit, "group"):
         attrs["groups"] = _group_note(fit.options.include_group, counts.get("new_group_rows"))
     return attrs | field_note(fit)

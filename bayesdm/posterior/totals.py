@@ -12,9 +12,9 @@ from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.rows import Rows
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.posterior.blocks import Output, map_rows, sums_by_line
-from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.new_data import NewData, as_new_data, over_region, with_times
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.region import AREA_REMEDY, NEGLIGIBLE_SHARE, cell_areas, maps_among
@@ -160,7 +160,7 @@ def _require_usual_gaps(fit: Fit, layers: xr.Dataset) -> None:
             )
 
 
-def _sums(predictor: Component, draws: int, width: int, rows: Rows) -> dict[str, np.ndarray]:
+def _sums(predictor: LinearPredictor, draws: int, width: int, rows: Rows) -> dict[str, np.ndarray]:
     """For each run of `width` rows, such as a line of the grid."""
     area = rows.extra[_AREA]
     if (area < 0).any():

@@ -32,20 +32,52 @@ def training_group(training: Training) -> xr.Dataset:
     if design.coordinates:
         points = table[list(design.coordinates)].to_numpy(float, na_value=np.nan, copy=True)
         arrays["coordinates"] = (("obs", "axis"), points)
-    index = table.index
-    labels = index.to_numpy() if index.dtype.kind in "iuf" else index.map(str).to_numpy(object)
     attrs = {"table_attrs": json.dumps(table.attrs, default=str, skipkeys=True)}
     attrs["last_times"] = last_times(table)
     attrs["identity"] = str(data_digest(training.y, x))
-    return xr.Dataset(arrays, {"obs": labels}, attrs)
+    return xr.Dataset(arrays, {"obs": _row_labels(table)}, attrs)
+
+
+def table_group(table: pd.DataFrame) -> xr.Dataset:
+    """Any table, for `group_table` to give back."""
+    arrays = {f"column_{i}": _stored(column) for i, (_, column) in enumerate(table.items())}
+    attrs = {"columns": list(table.columns), "table_attrs": table.attrs}
+    texts = {name: json.dumps(value, default=str, skipkeys=True) for name, value in attrs.items()}
+    return xr.Dataset(arrays, {"obs": _row_labels(table)}, texts)
+
+
+def group_table(group: xr.DataTree) -> pd.DataFrame:
+    names = enumerate(json.loads(group.attrs["columns"]))
+    columns = {name: _restored(group[f"column_{i}"]) for i, name in names}
+    table = pd.DataFrame(columns, index=group["obs"].to_numpy())
+    table.attrs = json.loads(group.attrs["table_attrs"])
+    return table
+
+
+def _row_labels(table: pd.DataFrame) -> np.ndarray:
+    index = table.index
+    return index.to_numpy() if index.dtype.kind in "iuf" else index.map(str).to_numpy(object)
 
 
 def _stored(column: pd.Series) -> xr.Variable:
-    """Numbers as they are, and anything else as positions among its labels."""
+    """Numbers as they are, and anything else as positions among its labels, or -1 for a gap."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         return xr.Variable("obs", column.to_numpy(copy=True))
-    codes, labels = pd.factorize(column)
-    return xr.Variable("obs", codes, {"labels": json.dumps(list(map(plain_label, labels)))})
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    codes, labels = pd.factorize(column, sort=is_category)
+    attrs = {"ordered": int(column.cat.ordered)} if is_category else {}
+    return xr.Variable(
+        "obs", codes, {"labels": json.dumps(list(map(plain_label, labels))), **attrs}
+    )
+
+
+def _restored(column: Any) -> Any:
+    if "labels" not in column.attrs:
+        return column.to_numpy()
+    labels, codes = pd.Index(json.loads(column.attrs["labels"])), column.to_numpy()
+    if "ordered" in column.attrs:
+        return pd.Categorical.from_codes(codes, labels, bool(column.attrs["ordered"]))
+    return pd.Series(labels).reindex(codes).array
 
 
 def stored_table(design: Design, stored: xr.DataTree, x: np.ndarray) -> pd.DataFrame:
@@ -64,10 +96,7 @@ def stored_table(design: Design, stored: xr.DataTree, x: np.ndarray) -> pd.DataF
                 codes, pd.Index(predictor.levels), predictor.ordered
             )
     for position, name in enumerate(design.other_columns):
-        column = stored[f"column_{position}"]
-        columns[name] = column.to_numpy()
-        if "labels" in column.attrs:
-            columns[name] = pd.Index(json.loads(column.attrs["labels"]))[columns[name]]
+        columns[name] = _restored(stored[f"column_{position}"])
     for position, name in enumerate(design.reserved):
         columns.setdefault(name, stored[f"reserved_{position}"].to_numpy())
     table = pd.DataFrame(columns, index=stored["obs"].to_numpy(), copy=False)

@@ -41,7 +41,7 @@ class ComponentChain:
         self._tree_chain = tree_chain
         self._inputs, self._blocks = trees, blocks
         self._offset = np.zeros(len(likelihood.y)) if offset is None else offset
-        self._likelihood, self._rng, self._warmup = likelihood, rng, warmup
+        self.likelihood, self._rng, self._warmup = likelihood, rng, warmup
         # Before the first run, an owner may put one here with the trees' latents summed out.
         self.blocks_likelihood = likelihood
         self._trees: TreeChain | None = None
@@ -49,7 +49,7 @@ class ComponentChain:
 
     def _start(self, sweeps: int) -> None:
         """Put off until the first run, since the samplers count their warm-up in sweeps."""
-        shared = self._likelihood, self._rng
+        shared = self.likelihood, self._rng
         blocks = self._blocks, self.blocks_likelihood, self._rng
         if self._inputs is None:
             self._additive = AdditiveSampler(*blocks, self._warmup * sweeps)
@@ -66,6 +66,7 @@ class ComponentChain:
         trees, additive = self._trees, self._additive
         if trees and additive:
             trees.run(sweeps, self._offset + additive.values())
+            self.blocks_likelihood.parameters = self.likelihood.parameters
             # Blocks and trees can both hold a constant, and would otherwise trade it slowly.
             trees.shift(additive.run(self._offset + trees.values(), trees.shift_prior()))
         elif trees:
@@ -90,7 +91,7 @@ class ComponentChain:
         parameters = self._trees.parameters() if self._trees else {}
         if self._additive:
             parameters = parameters | self._additive.parameters()
-        return parameters | self._likelihood.drawn
+        return parameters | self.likelihood.drawn
 
     def draw(self) -> Draw:
         return Draw(self.parameters(), self._trees.snapshot() if self._trees else None)

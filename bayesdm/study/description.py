@@ -22,7 +22,7 @@ _PACKAGES = ("bayesdm", "numpy", "scipy", "numba", "xarray", "rasterio", "scikit
 def fit_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
     facts = _model_facts(model, view) | {
         "presences": int(view.y.sum()) if view.family.is_binary else None,
-        "above_zero": int((view.y > 0).sum()) if model.is_product else None,
+        "above_zero": int((view.y > 0).sum()) if model.mapped_parts else None,
         "priors": json.loads(view.idata.attrs.get("priors", "{}")),
         "is_relative": view.is_relative,
         "prevalence": view.trained_prevalence,
@@ -43,10 +43,10 @@ def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
         "title": model.title,
         "citation": model.citation,
         "is_one_tree": model.is_one_tree,
-        "is_product": model.is_product,
+        "is_product": bool(model.mapped_parts),
         "settings": _settings(model, view, list(members)),
         "response": design.response,
-        "family": view.family.name,
+        "family": str(view.family),
         "is_binary": view.family.is_binary,
         "is_intensity": view.family.is_intensity,
         "one_per_cell": getattr(view.family, "one_per_cell", False),

@@ -108,7 +108,7 @@ class _Reader:
         if value is None:
             self.mistakes.add((*key, name), "This key is needed.")
             return None
-        if name == "formula":
+        if name in ("formula", "observation"):
             return value
         if name != "members":
             return self.model(value, (*key, name))

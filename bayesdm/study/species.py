@@ -208,10 +208,10 @@ class SpeciesStudy:
 
     def _map_parts(self, main: _Fitted, layers: xr.Dataset) -> None:
         """What lies within the main map: a hurdle's two parts, any field, and the total."""
-        options, is_product = self.options, main.model.is_product
+        options, is_product = self.options, bool(main.model.mapped_parts)
         needs = [options.ci_prob, self.digests.layers]
-        for name in main.facts["members"] if is_product else ():
-            part = {"component": name}
+        for name in main.model.mapped_parts:
+            part: dict[str, Any] = {"component": name}
             arguments = mapping.partial_prediction, layers, options, part
             main.run(("component", name), needs, *arguments, file=f"map-{name}")
         parts = main.facts["members"] or {"": main.facts}
@@ -237,11 +237,11 @@ class SpeciesStudy:
         model, options = main.model, self.options
         for name in model.parts_by_visit:
             main.run(("histories",), options.ci_prob, components.histories, name, options)
-        for name in main.facts["members"] if model.is_product else model.parts_by_visit:
+        for name in (*model.mapped_parts, *model.parts_by_visit):
             predictors = [one["name"] for one in main.facts["members"][name]["predictors"]]
             if predictors and self.plan.study.interpretation.curves:
                 arguments = analyses.curves, predictors, options, name
-                file = f"curves-{name}" if model.is_product else name
+                file = f"curves-{name}" if name in model.mapped_parts else name
                 main.run(("curves", name), options.ci_prob, *arguments, file=file)
 
     def _project(self, main: _Fitted, name: str, limits: Limits) -> None:

@@ -12,7 +12,6 @@ from bayesdm.families import family_named
 from bayesdm.families.family import Family
 from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
-from bayesdm.formula.terms.members import Members, with_odds_times
 from bayesdm.models.composite.parts import (
     assemble_whole,
     combined_training,
@@ -20,9 +19,10 @@ from bayesdm.models.composite.parts import (
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.models.weights import prevalence_weights, record_prevalence
-from bayesdm.posterior.composites import as_member, with_components
+from bayesdm.posterior.composites import as_member, with_components, with_observation_model
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.members import Members, with_odds_times
 from bayesdm.posterior.observations import observed_kind
 from bayesdm.posterior.options import Options
 from bayesdm.records.meaning import has_background
@@ -143,6 +143,10 @@ class Ensemble(Specification):
             {"member": np.array(list(self.members), object)},
             {"folds": trial.folds.description, "criterion": stack.criterion},
         )
+        if (observation := fits[0].observation_model) and observation.unit:
+            read = [*(name for fit in fits for name in fit.given_table), self.column]
+            given = table[list(dict.fromkeys(filter(None, read)))]
+            with_observation_model(whole, observation, given)
         members = {name: as_member(fit.idata) for name, fit in zip(names, fits, strict=True)}
         is_relative = _is_relative(designs, table)
         return record_prevalence(with_components(whole, members), 0.5 if is_relative else None)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bayesdm.families import bernoulli
-from bayesdm.formula.terms.members import with_odds_times
+from bayesdm.posterior.members import with_odds_times
 
 _BOYCE_WINDOWS, _BOYCE_WIDTH = 101, 0.1
 

@@ -8,9 +8,9 @@ import xarray as xr
 
 from bayesdm.formula.rows import Rows
 from bayesdm.posterior.blocks import Output, map_rows
-from bayesdm.posterior.component import Component
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
+from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import with_levels
@@ -92,7 +92,7 @@ def range_map(
 
 
 def _in_range(
-    predictor: Component, cut: float, cuts: np.ndarray | None, rows: Rows
+    predictor: LinearPredictor, cut: float, cuts: np.ndarray | None, rows: Rows
 ) -> dict[str, np.ndarray]:
     draws = predictor(rows, "response")
     sureness = np.nan * draws[:, 0] if cuts is None else (draws >= cuts).mean(axis=1)

@@ -9,8 +9,8 @@ import pandas as pd
 from bayesdm.formula.columns import level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_response
-from bayesdm.formula.terms.members import with_odds_times
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.members import with_odds_times
 from bayesdm.posterior.observations import observed
 from bayesdm.validate import metrics
 from bayesdm.validate.effort import EffortWeights, with_sampling_bias
@@ -58,7 +58,7 @@ class Pairs:
         held_out = HeldOut.of(fit, with_known_classes(fit, table), bridges_gaps=whole is not None)
         found, design = held_out.observed, fit.design
         # If a row's class is all there is to observe, its mean prediction is also its density.
-        is_one_class = design.classes is not None and design.unit is None
+        is_one_class = found.is_one_class
         has_density = found.has_density and fit.has_posterior and not is_one_class
         y, predicted = found.observed_mean, held_out.predict(most_draws, has_density)
         if fit.family.is_multiclass:

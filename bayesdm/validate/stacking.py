@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesdm.formula.terms.members import with_odds_times
+from bayesdm.posterior.members import with_odds_times
 
 _EM_STEPS = 5000
 _LEAST_CHANCE = 1e-6

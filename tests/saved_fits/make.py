@@ -37,7 +37,7 @@ MODELS = {
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(0)
     warmth = rng.normal(size=60).round(2)
     table = pd.DataFrame(

@@ -4,9 +4,7 @@ from bayesdm.formula.terms.bias import Bias
 from bayesdm.formula.terms.features import Features
 from bayesdm.formula.terms.field.term import Field
 from bayesdm.formula.terms.grouped import Grouped
-from bayesdm.formula.terms.hurdle import HurdleProduct
 from bayesdm.formula.terms.linear import LinearTerm
-from bayesdm.formula.terms.members import Members
 from bayesdm.formula.terms.offset import Offset
 from bayesdm.formula.terms.smooth import Smooth
 from bayesdm.formula.terms.term import Term
@@ -19,9 +17,7 @@ TERMS: dict[str, type[Term]] = {
         Features,
         Field,
         Grouped,
-        HurdleProduct,
         LinearTerm,
-        Members,
         Offset,
         Smooth,
         Trees,

@@ -1,48 +1,40 @@
 """Whether there is any, and how much where there is."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.families import FAMILIES
+from bayesdm.families import FAMILIES, family_named
 from bayesdm.families.hurdle import HurdleFamily
-from bayesdm.families.links import Log
 from bayesdm.formula.columns import encode_numbers, require_columns
-from bayesdm.formula.factors import quoted
+from bayesdm.formula.factors import columns_of
 from bayesdm.formula.preparation import Training, require_table
 from bayesdm.formula.response import check_response
-from bayesdm.formula.terms.hurdle import HurdleProduct
+from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.formula.terms.linear import LinearTerm
+from bayesdm.models.chains import Plan
+from bayesdm.models.composite.composed import ComposedSpecification
 from bayesdm.models.composite.parts import (
-    as_two_valued,
-    assemble_whole,
+    Prepared,
+    PreparedPart,
     combined_training,
-    require_planned,
-    shown_parameters,
     with_row_labels,
-    written_out,
 )
 from bayesdm.models.sampling import Sampling
-from bayesdm.models.specification import Specification
-from bayesdm.posterior.composites import with_components
+from bayesdm.observation.hurdle import ZerosAndAmounts
+from bayesdm.observation.survey import Survey
+from bayesdm.posterior.mapped import Mapped
 from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.support.labels import listing
 from bayesdm.support.nodata import without_nodata_codes
 from bayesdm.support.warning import warn
 
-COMPONENTS = ("presence", "amount")
-
-
-class _Part(NamedTuple):
-    model: Any
-    training: Training
-
 
 @dataclass(frozen=True, repr=False)
-class Hurdle(Specification):
+class Hurdle(ComposedSpecification):
     """A model of zeros and one of positive amounts, also called a delta model.
 
     A prediction is the expected amount, zeros included. `component="presence"` gives the chance
@@ -74,22 +66,19 @@ class Hurdle(Specification):
     """
 
     title = "a hurdle model of zeros and positive amounts"
-    is_product = True
 
     presence: Any
     amount: Any
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_planned(self.presence, "presence")
-        require_planned(self.amount, "amount")
         if self.presence.family not in (None, "bernoulli"):
             raise ValueError(
                 f"The presence part is two-valued, not {self.presence.family}. Leave its family "
                 "out, and put the model of the amounts second."
             )
         if self.amount.family:
-            _hurdle_family(self.amount.family)
+            _above_zero(self.amount.family)
 
     @property
     def response(self) -> str:
@@ -98,29 +87,29 @@ class Hurdle(Specification):
     def alike_for(self, responses: pd.Series) -> Self:
         return self.replace(amount=self._amount_model(encode_numbers(responses)))
 
-    def prepare(self, table: pd.DataFrame) -> Training:
-        return self._prepared(table)[0]
+    @property
+    def observation_model(self) -> ZerosAndAmounts:
+        return ZerosAndAmounts()
+
+    def plans(self, prepared: Prepared) -> dict[str, Plan]:
+        return {name: part.model.plan(part.training) for name, part in prepared.parts.items()}
+
+    def piloted_plans(self, prepared: Prepared) -> dict[str, Plan]:
+        plans = self.plans(prepared).items()
+        return {name: plan.piloted_alone(prepared.parts[name].model.sweeps) for name, plan in plans}
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
-        whole, presence, amount = self._prepared(table)
-        _warn_of_levels_without_amounts(amount.training)
+        prepared = self.prepared(table)
         # A draw of one part goes with the same draw of the other, so both need as many.
         sampling = sampling.replace(chains=sampling.chains or 4, draws=sampling.draws or 250)
-        rngs = np.random.default_rng(sampling.for_data(whole).random_seed).spawn(len(COMPONENTS))
+        rngs = np.random.default_rng(sampling.for_data(prepared.whole).random_seed).spawn(2)
         fits = {
             name: part.model.fit_prepared(part.training, sampling.replace(random_seed=rng))
-            for name, part, rng in zip(COMPONENTS, (presence, amount), rngs, strict=True)
+            for (name, part), rng in zip(prepared.parts.items(), rngs, strict=True)
         }
-        shown = [shown_parameters(name, fit) for name, fit in fits.items()]
-        posterior = xr.merge(shown, compat="identical", join="exact", combine_attrs="override")
-        stored = self.replace(
-            presence=written_out(self.presence, presence.training.design),
-            amount=written_out(amount.model, amount.training.design),
-        )
-        return with_components(assemble_whole(stored, whole, posterior), fits)
+        return self.assemble(prepared, fits)
 
-    def _prepared(self, table: pd.DataFrame) -> tuple[Training, _Part, _Part]:
-        """The whole model's rows, the presence part and the amount part."""
+    def prepared(self, table: pd.DataFrame) -> Prepared:
         _require_effort_once(self.presence, self.amount)
         flag, response = self.presence.response, self.response
         require_table(table)
@@ -128,7 +117,10 @@ class Hurdle(Specification):
         given = with_bookkeeping(without_nodata_codes(table, [response]), [flag, response])
         amounts = encode_numbers(given[response])
         _require_zeros_and_amounts(amounts, response)
-        presence_model, amount_model = as_two_valued(self.presence), self._amount_model(amounts)
+        presence_model, amount_model = (
+            self.presence.replace(family="bernoulli"),
+            self._amount_model(amounts),
+        )
 
         # Rows are known by their positions while each part leaves out those that it cannot use.
         table = given.reset_index(drop=True)
@@ -145,23 +137,35 @@ class Hurdle(Specification):
         amount = _with_own_ranges(amount.subset(np.flatnonzero(is_positive)))
 
         partial_rows = tuple(given.index[presence.table.index.difference(kept)])
+        if (pooled := _with_empty_levels_pooled(amount_model, amount)) is not amount_model:
+            return self.replace(amount=pooled).prepared(given)
+
+        among_amounts = amount.table.index.get_indexer(presence.table.index)
+        y = np.where(
+            among_amounts < 0, np.where(presence.y == 1, np.nan, 0), amount.y[among_amounts]
+        )
         presence, amount = (with_row_labels(part, given.index) for part in (presence, amount))
         rows = given.iloc[kept]
         rows.attrs = presence.table.attrs
         whole = replace(_whole_training(presence, amount, rows), partial_rows=partial_rows)
-        return whole, _Part(presence_model, presence), _Part(amount_model, amount)
+        parts = {
+            "presence": PreparedPart(self.presence, presence_model, presence),
+            "amount": PreparedPart(amount_model, amount_model, amount, among_amounts),
+        }
+        return Prepared(self.observation_model, Survey.of(presence.table, y, None), parts, whole)
 
     def _amount_model(self, amounts: np.ndarray) -> Any:
         are_counts = not np.any(amounts % 1 > 0)
         family = self.amount.family or ("negative_binomial" if are_counts else "gamma")
-        return self.amount.replace(family=_hurdle_family(family).above_zero.name)
+        return self.amount.replace(family=_above_zero(family))
 
 
-def _hurdle_family(amount: str) -> HurdleFamily:
-    """The whole model's family, by the name of its amounts' family."""
-    for hurdle in FAMILIES.values():
-        if issubclass(hurdle, HurdleFamily) and hurdle.takes(FAMILIES[amount]):
-            return hurdle(Log())
+def _above_zero(amount: str) -> str:
+    """The name of a family of positive amounts. A count's is cut off at zero."""
+    name = f"truncated_{amount}" if f"truncated_{amount}" in FAMILIES else amount
+    family = family_named(name)
+    if family.link.is_log and np.any(list(family.faults(np.zeros(1)).values())):
+        return name
     raise ValueError(
         f"The amounts must be positive, which the {amount} family is not. Use "
         "family='gamma', 'poisson' or 'negative_binomial'."
@@ -186,18 +190,23 @@ def _require_zeros_and_amounts(amounts: np.ndarray, response: str) -> None:
         )
 
 
-def _warn_of_levels_without_amounts(training: Training) -> None:
-    with_coefficients = {
-        name for t in training.design.terms_of(LinearTerm) for name in t.predictors
-    }
-    for predictor, x in zip(training.design.predictors, training.rows.x, strict=True):
+def _with_empty_levels_pooled(model: Any, training: Training) -> Any:
+    """A level where nothing was caught would take its amount from a wide prior, and so be huge."""
+    design = training.design
+    products = [p for term in design.terms_of(LinearTerm) for p in term.products]
+    for predictor, x in zip(design.predictors, training.rows.x, strict=True):
         empty = [level for code, level in enumerate(predictor.levels or ()) if code not in x]
-        if empty and predictor.name in with_coefficients:
-            warn(
-                f"No amount is above zero where {predictor.name!r} is {listing(empty)}, so the "
-                "amounts there come from the prior, and their mean may be far too high. Merge such "
-                f"a level with another, or write (1|{quoted(predictor.name)}) in the amount part."
-            )
+        uses = [p for p in products if predictor.name in columns_of((p,))]
+        if not (empty and uses):
+            continue
+        problem = f"No amount is above zero where {predictor.name!r} is {listing(empty)}"
+        if max(map(len, uses)) > 1:
+            raise ValueError(f"{problem}. Merge such a level with another, or drop its products.")
+        formula, term = design.formula.without([predictor.name]), Grouped(predictor.name)
+        warn(f"{problem}, so the amount part pools its levels, as {term}.")
+        formula = replace(formula, terms=(*formula.terms, term), has_intercept=True)
+        return model.with_formula(formula)
+    return model
 
 
 def _with_own_ranges(training: Training) -> Training:
@@ -212,10 +221,10 @@ def _with_own_ranges(training: Training) -> Training:
 
 
 def _whole_training(presence: Training, amount: Training, table: pd.DataFrame) -> Training:
-    term = HurdleProduct(COMPONENTS, (presence.design, amount.design))
+    term = Mapped(ZerosAndAmounts().mapped, (presence.design, amount.design))
     if presence.design.weights != amount.design.weights:
         raise ValueError("Give both parts of a hurdle the same weights, or neither any.")
-    family = _hurdle_family(amount.design.family.name)
+    family = HurdleFamily.of(amount.design.family)
     whole = combined_training(term, amount.design, family, table)
     check_response(whole.design, table, whole.y)
     return whole

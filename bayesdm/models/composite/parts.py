@@ -1,8 +1,10 @@
 """What the models that are made of models share."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -11,13 +13,39 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_predictors, encode_response, with_inputs
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.sources import TableSource
-from bayesdm.formula.terms.combined import Combined, joint_predictors
 from bayesdm.models.additive import AdditiveSpecification
 from bayesdm.models.specification import Specification
+from bayesdm.observation.model import ObservationModel
+from bayesdm.observation.survey import Survey
+from bayesdm.posterior.combined import Combined, joint_predictors
 from bayesdm.posterior.contents import assemble_fit
 
 # Larger variables, such as a field's coefficients, stay with their component alone.
 _MOST_VALUES_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class PreparedPart:
+    """One component: its model as it is stored and as it is fitted, and its rows."""
+
+    stated: Any
+    model: Any
+    training: Training
+    # For each row that the observation model reads, which of its own; None if they are the same.
+    positions: np.ndarray | None = None
+    # The survey's rows that must go, because it cannot use them.
+    lost_rows: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    observation_model: ObservationModel
+    survey: Survey
+    parts: Mapping[str, PreparedPart]
+    # The design of what is mapped, with a row for each of the table's.
+    whole: Training
+    # The columns that a refit needs, if an observation has several rows.
+    given: pd.DataFrame | None = None
 
 
 def require_planned(model: Any, role: str) -> None:
@@ -32,11 +60,6 @@ def require_planned(model: Any, role: str) -> None:
 def with_row_labels(training: Training, labels: pd.Index) -> Training:
     """For rows that are indexed by their positions among these labels."""
     return replace(training, table=training.table.set_axis(labels[training.table.index]))
-
-
-def as_two_valued(model: Any) -> Any:
-    """The model with its family named, so that the table does not choose another."""
-    return model.replace(family="bernoulli")
 
 
 def combined_training(

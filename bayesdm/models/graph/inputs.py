@@ -73,11 +73,6 @@ def term_source(
     )
 
 
-def piloted(spec: PlannedSpecification, plan: Plan) -> Plan:
-    options = {"tune": 0, "thin": spec.sweeps}
-    return plan.piloted(lambda plan, *given: plan.start(plan.likelihood(), *given), options)
-
-
 def training_if_any(spec: FormulaSpecification, table: pd.DataFrame) -> Training | NewRowsOnly:
     """The rows to sample, unless the table is one of new rows, with no response."""
     try:

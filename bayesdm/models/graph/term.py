@@ -19,7 +19,6 @@ from bayesdm.models.graph.inputs import (
     graph_columns,
     has_response,
     origin_of,
-    piloted,
     term_source,
     training_if_any,
 )
@@ -53,7 +52,7 @@ class UserTerm:
         if isinstance(plan := self._plan(), NewRowsOnly):
             source, table = plan, self.table
         else:
-            plan = piloted(self.spec, plan) if self._has_response else plan
+            plan = plan.piloted_alone(self.spec.sweeps) if self._has_response else plan
             source = term_source(self.spec, plan, self._origin(plan), capacity)
             table = plan.training.table
         columns = graph_columns(self.spec, table, self.live)

@@ -19,7 +19,6 @@ from bayesdm.graph.traces import Sampled, without_variables
 from bayesdm.models.graph.inputs import (
     graph_columns,
     origin_of,
-    piloted,
     term_source,
     training_if_any,
 )
@@ -70,7 +69,7 @@ def build_with_own_step(
     observe: Callable[[Training, Any, Any], None] = add_response,
 ) -> pm.Model:
     """The model whose linear predictor is one term. NUTS samples only the family's parameters."""
-    plan = piloted(spec, spec.plan_in_graph(training))
+    plan = spec.plan_in_graph(training).piloted_alone(spec.sweeps)
     origin = origin_of(spec, plan.training)
     columns = built_columns(spec, training)
     with new_model(len(training.y)) as model:

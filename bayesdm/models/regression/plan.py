@@ -16,7 +16,7 @@ from bayesdm.samplers.component import Draw
 from bayesdm.samplers.likelihood import Likelihood
 
 # The names of the blocks of unknowns, by whether their priors are halves.
-_PARTS = {False: "real_part", True: "positive_part"}
+_PARTS = {False: "coefficients", True: "positive_coefficients"}
 
 
 @dataclass(frozen=True, kw_only=True)

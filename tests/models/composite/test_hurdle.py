@@ -144,7 +144,7 @@ def test_a_total_that_a_few_draws_dominate_says_so(fit):
 def test_the_loss_is_the_tweedie_deviance(tows):
     y, predicted = tows["kg"].to_numpy(), np.exp(tows["heat"].to_numpy())
     expected = mean_tweedie_deviance(y, predicted, power=1.5)
-    assert family_named("hurdle_gamma").loss(y, predicted).mean() == pytest.approx(expected)
+    assert family_named("hurdle").loss(y, predicted).mean() == pytest.approx(expected)
 
 
 def _tows() -> pd.DataFrame:
@@ -154,14 +154,14 @@ def _tows() -> pd.DataFrame:
 
 
 @pytest.mark.parametrize("formula", ["kg ~ bed + depth", "kg ~ depth + linear(bed)"])
-def test_a_level_with_no_catch_keeps_its_coefficient(formula):
+def test_a_level_with_no_catch_is_pooled_and_less_certain(formula):
     tows = _tows().assign(kg=lambda rows: rows["kg"] * (rows["bed"] != "rock"))
     amount = bd.BART(formula, trees=5) if "linear" in formula else bd.GLM(formula)
     with pytest.warns(UserWarning, match="'bed' is 'rock'"):
         fit = bd.Hurdle(bd.Logistic("kg ~ bed"), amount).refit(tows, 0, chains=1, tune=30, draws=60)
     mud, rock, sand = bd.predict_draws(fit, tows[:3].assign(depth=0), component="amount")[0].T
     assert (mud.mean(), sand.mean()) == pytest.approx((9, 27), rel=0.3)
-    assert np.log(rock).std() > 1.5
+    assert 0.2 < np.log(rock).std() < 1.5
 
 
 def test_codes_for_nodata_are_left_out_and_a_real_999_is_not():
@@ -194,3 +194,15 @@ def test_the_expected_catch_is_proportional_to_the_effort():
     fit = bd.Hurdle(bd.Logistic("kg ~ depth"), bd.GLM(timed)).refit(tows, 0, **SHORT)
     short, long = (draws(fit, tows[:2].assign(hours=hours)) for hours in (1, 10))
     np.testing.assert_allclose(long, 10 * short, rtol=1e-5)
+
+
+def test_a_year_without_a_catch_has_a_small_total():
+    rng = np.random.default_rng(0)
+    tows = pd.DataFrame({"year": np.repeat(range(6), 40)})
+    tows["kg"] = (tows["year"] > 0) * rng.binomial(1, 0.5, 240) * rng.gamma(4, 2.5, 240)
+    model = bd.Hurdle(bd.GLM("kg ~ C(year)"), bd.GLM("kg ~ C(year)", family="gamma"))
+    with pytest.warns(UserWarning, match="pools its levels"):
+        fit = model.refit(tows, 0)
+    amount = bd.predict(fit, tows[:1], component="amount")
+    assert 8 < amount["mean"].item() < 12.5
+    assert 0 < bd.predict(fit, tows[:1])["upper"].item() < 1.5

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import bayesdm as bd
 from bayesdm.families import family_named
-from bayesdm.samplers.occupancy import EverDetected
+from bayesdm.observation.occupancy import EverDetected
 
 QUIET = {"progressbar": False}
 BRIEF = {"chains": 1, "draws": 20, "tune": 10, "thin": 1}

@@ -1,17 +1,14 @@
 """An ensemble's draws, each of which comes from one member."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesdm.families.family import Family
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.combined import Combined, Part
 from bayesdm.formula.terms.term import Effect
-
-if TYPE_CHECKING:
-    from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.combined import Combined, DrawsWithParts, HeldPredictor
 
 # A forest can be certain, which no link can express.
 _LEAST_MEAN = 1e-7
@@ -47,14 +44,14 @@ class Members(Combined):
         scale = min(float(fit.y.mean()), 1) if fit.link.is_log else 1
         return MemberEffect(fit.family, shares, fit.n_draws, _LEAST_MEAN * scale, self.widens)
 
-    def _draws(self, fit: "Fit", position: int, wanted: np.ndarray) -> "_Draws":
+    def _draws(self, fit: DrawsWithParts, position: int, wanted: np.ndarray) -> "_Draws":
         member, columns = fit.component(self.names[position]).narrowed_to(wanted)
         return _Draws(self.part(position, fit, member), columns, self.odds_factors[position])
 
 
 @dataclass(frozen=True)
 class _Draws:
-    part: Part
+    part: HeldPredictor
     columns: np.ndarray
     odds_factor: float
 

@@ -10,9 +10,7 @@ from bayesdm.families.links import Link
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.term import Effect, Term
-
-# Gauss-Hermite quadrature over a standard normal.
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+from bayesdm.observation.values import ComponentValues, normal_average
 
 
 def check_scale(scale: str) -> None:
@@ -21,7 +19,7 @@ def check_scale(scale: str) -> None:
 
 
 @dataclass(frozen=True)
-class Component:
+class LinearPredictor:
     """The draws of some terms, and a link; small enough to send to another process.
 
     Results are (row, draw), or (row, class, draw) for three or more classes. Draws run through
@@ -43,19 +41,18 @@ class Component:
         check_scale(scale)
         if scale == "link":
             return self._sum(rows, lambda effect: effect(rows))
-        return self.averaged(self.mean, rows)
+        return normal_average(self.mean, self(rows), self.averaged_sd(rows))
 
-    def averaged(self, function: Callable[[np.ndarray], np.ndarray], rows: Rows) -> np.ndarray:
-        """A function of the linear predictor, averaged over the groups that a row stands for."""
-        eta = self(rows)
+    def averaged_sd(self, rows: Rows) -> np.ndarray | None:
+        """(row, draw): its sd among the many groups that a row stands for, if any does."""
         found = (effect.averaged_variance(rows) for effect in self.effects.values())
-        if not (variances := [variance for variance in found if variance is not None]):
-            return function(eta)
-        sd = np.sqrt(np.sum(variances, axis=0))
-        average = np.zeros(sd.shape)
-        for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True):
-            average += weight * function(eta + node * sd)
-        return average
+        variances = [variance for variance in found if variance is not None]
+        return np.sqrt(np.sum(variances, axis=0)) if variances else None
+
+    def values(self, rows: Rows) -> ComponentValues:
+        """As an observation model reads them."""
+        family, eta = self.design.family, self(rows)
+        return ComponentValues(family, eta, self.parameters(rows), self.averaged_sd(rows))
 
     def mean(self, eta: np.ndarray, draws: Any = slice(None)) -> np.ndarray:
         """The expected response. `draws` says which `eta` holds, if not all along its last axis."""
@@ -76,7 +73,7 @@ class Component:
         by_term = (effect.parameters(rows) for effect in self.effects.values())
         return next((found for found in by_term if found is not None), self.common_parameters)
 
-    def only(self, labels: Iterable[str]) -> "Component":
+    def only(self, labels: Iterable[str]) -> "LinearPredictor":
         """The sum of these terms alone."""
         return replace(self, effects={label: self.effects[label] for label in labels})
 
@@ -85,7 +82,7 @@ class Component:
         terms = (term for term in self.design.terms if term.label in self.effects)
         return [term for term in terms if not set(names).isdisjoint(term.predictors)]
 
-    def split(self, terms: Iterable[Term]) -> tuple["Component", "Component"]:
+    def split(self, terms: Iterable[Term]) -> tuple["LinearPredictor", "LinearPredictor"]:
         """The sum of these terms, and the sum of the others. A sum of none is 0."""
         labels = [term.label for term in terms]
         return self.only(labels), self.only(label for label in self.effects if label not in labels)

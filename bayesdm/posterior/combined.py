@@ -2,22 +2,45 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from bayesdm.formula.columns import Predictor, level_positions
+from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Term
-
-if TYPE_CHECKING:
-    from bayesdm.formula.design import Design
-    from bayesdm.posterior.component import Component
-    from bayesdm.posterior.fit import Fit
+from bayesdm.formula.variables import Draws
+from bayesdm.observation.model import ObservationModel
+from bayesdm.posterior.linear_predictor import LinearPredictor
 
 
-def joint_predictors(designs: Sequence["Design"]) -> tuple[Predictor, ...]:
+class DrawsWithParts(Draws, Protocol):
+    """What a combined term reads of its fit."""
+
+    n_draws: int
+
+    @property
+    def design(self) -> Design: ...
+
+    @property
+    def y(self) -> np.ndarray: ...
+
+    @property
+    def has_posterior(self) -> bool: ...
+
+    @property
+    def observation_model(self) -> ObservationModel | None: ...
+
+    def component(self, name: str) -> "DrawsWithParts": ...
+
+    def narrowed_to(self, draws: np.ndarray) -> tuple["DrawsWithParts", np.ndarray]: ...
+
+    def predictor_of(self, design: Design) -> LinearPredictor: ...
+
+
+def joint_predictors(designs: Sequence[Design]) -> tuple[Predictor, ...]:
     """Each predictor once: as a category if any design has it so, and as vital if any does."""
     joint: dict[str, Predictor] = {}
     for predictor in (p for design in designs for p in design.predictors):
@@ -36,7 +59,7 @@ class Combined(Term):
     """It reads what its components read. Their inputs are labelled "component/label"."""
 
     names: tuple[str, ...]
-    designs: tuple["Design", ...]
+    designs: tuple[Design, ...]
 
     @property
     def label(self) -> str:
@@ -87,23 +110,25 @@ class Combined(Term):
             return None
         return replace(self, designs=tuple(design.without(roles) for design in self.designs))
 
-    def part(self, position: int, whole: "Fit", component: "Fit") -> "Part":
+    def part(
+        self, position: int, whole: DrawsWithParts, component: DrawsWithParts
+    ) -> "HeldPredictor":
         """The draws of one component, with only the terms that this term has kept."""
         design = self.designs[position]
         # These terms are from before fitting, which may have refined the component's own.
         fitted = {term.label: term for term in component.design.terms}
         terms = tuple(term if term.inner_terms else fitted[term.label] for term in design.terms)
         predictor = component.predictor_of(replace(design, terms=terms))
-        return Part(position, whole.design.predictors, predictor)
+        return HeldPredictor(position, whole.design.predictors, predictor)
 
 
 @dataclass(frozen=True)
-class Part:
+class HeldPredictor:
     """A component's draws at the rows of the whole model."""
 
     position: int
     joint: tuple[Predictor, ...]
-    predictor: "Component"
+    predictor: LinearPredictor
 
     def __call__(self, rows: Rows, scale: str = "response") -> np.ndarray:
         return self.predictor(self.own_rows(rows), scale)

@@ -1,0 +1,107 @@
+"""Observations that are several rows each, such as the histories of sites."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesdm.observation.model import ObservationModel
+from bayesdm.observation.survey import Survey
+from bayesdm.observation.values import NUMPY, ComponentValues, Values
+from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.observed import Encoder, Observed
+
+
+@dataclass(frozen=True)
+class ObservedUnits(Observed):
+    """`y` is the observation model's statistic, and `log_density` is of all a unit's rows."""
+
+    survey: Survey
+    encode: Encoder
+
+    @classmethod
+    def of(cls, fit: Fit, table: pd.DataFrame | None, encode: Encoder) -> Self:
+        model = _model_of(fit)
+        survey = model.survey(fit.given_table if table is None else table, fit.design.response)
+        rows = fit.rows if table is None else encode(fit.design, cls.one_row_each(fit, table))
+        return cls(fit, rows, model.statistic(survey, survey.y), None, None, survey, encode)
+
+    @classmethod
+    def one_row_each(cls, fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+        model, design = _model_of(fit), fit.design
+        survey = model.survey(table, design.response)
+        model.check_columns(model.mapped[0], survey, design.needed_columns)
+        return model.unit_table(survey, design)
+
+    def __getitem__(self, index: slice | np.ndarray) -> Self:
+        return replace(super().__getitem__(index), survey=self.survey[index])
+
+    @property
+    def model(self) -> ObservationModel:
+        return _model_of(self.fit)
+
+    @cached_property
+    def values(self) -> Values:
+        """The mapped component is that of `rows`, which an analysis may have changed."""
+        own, *others = (component.name for component in self.model.components)
+        parameters = self.fit.linear_predictor.parameters(self.rows)
+        return {own: ComponentValues(self.fit.family, self.eta.astype(float), parameters)} | {
+            name: _values(self.fit, name, self.model.rows(name, self.survey), self.encode)
+            for name in others
+        }
+
+    @property
+    def has_density(self) -> bool:
+        return True
+
+    @property
+    def is_one_class(self) -> bool:
+        return False
+
+    def mean(self) -> np.ndarray:
+        return self.model.expected_statistic(self.survey, self.values)
+
+    def log_density(self) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # A unit with a missing value is NaN.
+            return self.model.log_likelihood(self.survey, self.values, NUMPY)
+
+    def simulate_rows(self, rng: np.random.Generator) -> np.ndarray:
+        return self.model.simulate(self.survey, self.values, rng)
+
+    def simulate(self, rng: np.random.Generator) -> np.ndarray:
+        return self.model.statistic(self.survey, self.simulate_rows(rng))
+
+    def tail_chances(self) -> tuple[np.ndarray, np.ndarray]:
+        """From one simulation in each draw."""
+        is_known = ~np.isnan(self.mean()[:, 0])
+        simulated = np.full((len(self), self.fit.n_draws), np.nan)
+        if is_known.any():
+            simulated[is_known] = self[is_known].simulate(np.random.default_rng(0))
+        gaps = simulated - self.y[:, None]
+        return np.heaviside(-gaps, 0), np.heaviside(-gaps, 1)
+
+
+def _model_of(fit: Fit) -> ObservationModel:
+    assert fit.observation_model is not None
+    return fit.observation_model
+
+
+def _values(fit: Fit, name: str, table: pd.DataFrame, encode: Encoder) -> ComponentValues:
+    """In an ensemble, each draw has the component of the member that it comes from."""
+    if fit.member_of_draw is None:
+        part = fit.component(name)
+        predictor, rows = part.linear_predictor, encode(part.design, table)
+        return ComponentValues(
+            part.family, predictor(rows).astype(float), predictor.parameters(rows)
+        )
+    etas = np.empty((len(table), fit.n_draws))
+    family: Any = None
+    for position, member in enumerate(fit.components.values()):
+        if (is_own := fit.member_of_draw == position).any():
+            narrowed, columns = member.narrowed_to(fit.parameter("source")[is_own])
+            own = _values(narrowed, name, table, encode)
+            with np.errstate(divide="ignore"):
+                etas[:, is_own] = (family := family or own.family).link(own.mean[:, columns])
+    return ComponentValues(family, etas)
