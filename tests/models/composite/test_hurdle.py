@@ -161,7 +161,7 @@ def test_a_level_with_no_catch_is_pooled_and_less_certain(formula):
         fit = bd.Hurdle(bd.Logistic("kg ~ bed"), amount).refit(tows, 0, chains=1, tune=30, draws=60)
     mud, rock, sand = bd.predict_draws(fit, tows[:3].assign(depth=0), component="amount")[0].T
     assert (mud.mean(), sand.mean()) == pytest.approx((9, 27), rel=0.3)
-    assert 0.2 < np.log(rock).std() < 1.5
+    assert 9 < rock.median() < 27 and np.log(rock).std() > 3 * np.log(mud).std()
 
 
 def test_codes_for_nodata_are_left_out_and_a_real_999_is_not():
