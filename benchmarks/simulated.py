@@ -3,6 +3,8 @@
 BART's defaults were chosen on seeds below 100. The benchmarks report on seeds from 100 up.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -21,6 +23,19 @@ LIKELIHOODS = {
     "negative_binomial": {"family": "negative_binomial"},
     "gamma": {"family": "gamma"},
 }
+# The true parameters of the other families.
+PARAMETERS = {
+    "tweedie": {"phi": 2.0, "power": 1.5},
+    "lognormal": {"sigma": NOISE_SD},
+    "generalised_gamma": {"sigma": NOISE_SD, "Q": -0.4},
+    "student_t": {"sigma": NOISE_SD, "nu": 4.0},
+    "beta": {"precision": 8.0},
+    "ordered_beta": {"precision": 8.0, "cutpoints": [-1.5, 2.5]},
+    "ordinal": {"cutpoints": [0.5, 1.0, 1.6]},
+    "zero_inflated_poisson": {"zero_inflation": 0.3},
+    "zero_inflated_negative_binomial": {"zero_inflation": 0.3, "alpha": DISPERSION},
+}
+LIKELIHOODS |= {name: {"family": name} for name in PARAMETERS}
 _SHAPES = (
     lambda x, at: np.exp(-((x - at) ** 2) / 1.5),
     lambda x, at: np.tanh(2 * (x - at)),
@@ -50,11 +65,16 @@ def simulate(likelihood, rows, predictors, used, seed):
     ]
     eta = standardised(sum(parts) + 1.2 * np.tanh(parts[0]) * np.tanh(parts[1]))
     family = family_named(settings["family"], settings.get("link"))
+    if likelihood == "ordinal":
+        family = replace(family, classes=tuple(range(5)))
     mean = family.mean({"logit": 1.7 * eta, "log": 1 + eta}.get(family.link.name, eta))
     parameters = NOISE_SD if likelihood == "gaussian" else DISPERSION
+    if likelihood in PARAMETERS:
+        parameters = family.packed(PARAMETERS[likelihood])
     table = pd.DataFrame(x.T).add_prefix("x")
     table["y"] = family.simulate(mean.astype(float), parameters, TRIALS, rng)
-    return table.assign(trials=TRIALS) if family.needs_size else table, mean
+    table = table.assign(trials=TRIALS) if family.needs_size else table
+    return table, family.expected(mean, parameters)
 
 
 def effective_draws(draws):

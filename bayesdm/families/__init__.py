@@ -1,35 +1,52 @@
 """The families of response, by name."""
 
 from bayesdm.families.bernoulli import Bernoulli
+from bayesdm.families.beta import Beta
 from bayesdm.families.binomial import Binomial
 from bayesdm.families.categorical import Categorical
 from bayesdm.families.family import Family
 from bayesdm.families.gamma import Gamma
 from bayesdm.families.gaussian import Gaussian
+from bayesdm.families.generalised_gamma import GeneralisedGamma
 from bayesdm.families.hurdle import HurdleFamily
 from bayesdm.families.links import LINKS
+from bayesdm.families.lognormal import Lognormal
 from bayesdm.families.negative_binomial import NegativeBinomial
+from bayesdm.families.ordered_beta import OrderedBeta
+from bayesdm.families.ordinal import Ordinal
 from bayesdm.families.point_process import PointProcess
 from bayesdm.families.poisson import Poisson
+from bayesdm.families.student_t import StudentT
 from bayesdm.families.truncated import TruncatedNegativeBinomial, TruncatedPoisson
+from bayesdm.families.tweedie import Tweedie
 from bayesdm.families.unknown import Unknown
+from bayesdm.families.zero_inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 from bayesdm.support.labels import listing, suggestion
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
     for family in (
         Bernoulli,
+        Beta,
         Binomial,
         Categorical,
         Gamma,
         Gaussian,
+        GeneralisedGamma,
         HurdleFamily,
+        Lognormal,
         NegativeBinomial,
+        OrderedBeta,
+        Ordinal,
         PointProcess,
         Poisson,
+        StudentT,
         TruncatedNegativeBinomial,
         TruncatedPoisson,
+        Tweedie,
         Unknown,
+        ZeroInflatedNegativeBinomial,
+        ZeroInflatedPoisson,
     )
 }
 
@@ -65,11 +82,11 @@ def family_named(name: str, link: str | None = None) -> Family:
     return kind(LINKS[link or kind.links[0]])
 
 
-def parameter_names() -> list[str]:
-    """Those of all the families, a user's own included."""
-    families = map(family_named, FAMILIES)
-    return list(
-        dict.fromkeys(
-            name for family in families for name, prior in family.parameters.items() if prior
-        )
-    )
+def parameter_names() -> dict[str, bool]:
+    """Those of all the families, a user's own included, and whether each is a vector."""
+    return {
+        name: bool(getattr(prior, "shape", ()))
+        for family in map(family_named, FAMILIES)
+        for name, prior in family.parameters.items()
+        if prior
+    }

@@ -1,11 +1,13 @@
 """What every family of response knows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 
 from bayesdm.families.forms import Form
 from bayesdm.families.links import Link, ProbabilityLink
@@ -17,7 +19,10 @@ _DIFFERENCE_STEP = 1e-3
 # since a count of zero says nothing of how low its rate may be.
 _PROBIT_REACH, _REACH_WITH_ZEROS = 3.0, 3.0
 
-type ParameterDensity = Callable[[Any], float]
+# Of the parameters; and for a family with a `level`, also of a shift in eta, by default 0.
+type ParameterDensity = Callable[..., float]
+# A step in some of the parameters, by name, on the scale that their priors' `unconstrain` gives.
+type Direction = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,9 @@ class Family(ABC):
     links: ClassVar[tuple[str, ...]]
     parameters: ClassVar[Mapping[str, Any]] = {}
     # An observation is the mean plus an error ("sum"), the mean times an error ("product"), or a
-    # Poisson count at that product ("count"). Forecasts then use `error_quantile`, and otherwise
-    # simulate, which is slower.
-    scatter: ClassVar[Literal["sum", "product", "count"] | None] = None
+    # Poisson count at that product ("count"). Forecasts then use `error_quantile`. If it is
+    # "tabulated", they look up draws made on a grid of eta. Otherwise they simulate, more slowly.
+    scatter: ClassVar[Literal["sum", "product", "count", "tabulated"] | None] = None
     is_discrete: ClassVar[bool] = False
     # Whether the response is the mean plus a normal error, whose sd is the one parameter.
     is_gaussian: ClassVar[bool] = False
@@ -81,11 +86,19 @@ class Family(ABC):
             cls.parameters = {own["dispersion"]: DISPERSION_PRIOR}
         # A parent's shortcuts are for the parent's distribution.
         if "distribution" in own:
-            for name in {"scatter", "form"} - set(own):
+            for name in {"scatter", "form", "latent_form", "log_kernel"} - set(own):
                 setattr(cls, name, getattr(Family, name))
 
     def __str__(self) -> str:
         return self.name
+
+    def learn(self, column: pd.Series) -> Self:
+        """A copy with whatever it takes from the training response, such as its classes."""
+        return self
+
+    def labelled(self, y: np.ndarray) -> Any:
+        """The training response as a column, from which `learn` would learn the same."""
+        return y
 
     def priors(self, y: np.ndarray) -> dict[str, ParameterPrior]:
         """Of each of `parameters`. Override it for priors that scale with the response."""
@@ -93,6 +106,29 @@ class Family(ABC):
             name: prior if isinstance(prior, ParameterPrior) else SciPyPrior(prior)
             for name, prior in self.parameters.items()
         }
+
+    def directions(self, priors: Mapping[str, ParameterPrior], y: np.ndarray) -> list[Direction]:
+        """Those along which samplers move the parameters, in turn."""
+        return [
+            {name: step}
+            for name, prior in priors.items()
+            for step in np.eye(math.prod(prior.shape)).reshape(-1, *prior.shape)
+        ]
+
+    def level(self, parameters: Any) -> float:
+        """How far eta lies above the location that the data fix, if the parameters set that.
+
+        Samplers move the intercept along with it, or the two would mix slowly.
+        """
+        return 0.0
+
+    @property
+    def has_level(self) -> bool:
+        return type(self).level is not Family.level
+
+    @property
+    def has_latents(self) -> bool:
+        return type(self).latent_form is not Family.latent_form
 
     def packed(self, values: Mapping[str, Any], ndim: int = 0) -> Any:
         """Values by name, as methods take them. They share their first `ndim` axes."""
@@ -164,6 +200,22 @@ class Family(ABC):
         distribution = self.distribution(self.mean(eta), parameters, size)
         return distribution.logpmf(y) if self.is_discrete else distribution.logpdf(y)
 
+    def log_kernel(
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
+    ) -> np.ndarray:
+        """The log density, less any costly terms that are free of eta."""
+        return self.log_density(eta, y, parameters, size)
+
+    def chance_above_zero(self, eta: np.ndarray, parameters: Any) -> np.ndarray:
+        """For a family that `has_zeros`: the probability of presence."""
+        return -np.expm1(self.log_density(eta.astype(float), np.zeros(1), parameters))
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether a response of zero has a chance, and means that the species is absent."""
+        is_count = self.is_discrete and self.expects_its_mean
+        return self.has_extra_zeros or (is_count and not (self.needs_size or self.is_multiclass))
+
     def derivatives(
         self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -221,6 +273,18 @@ class Family(ABC):
 
         With None, trees are sampled by a slower route that needs only the density.
         """
+        return None
+
+    def latent_form(
+        self,
+        known: np.ndarray,
+        forest: np.ndarray,
+        y: np.ndarray,
+        parameters: Any,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Form | None:
+        """As `form`, but given latent variables, which it draws where eta is known + forest."""
         return None
 
     def link_range(

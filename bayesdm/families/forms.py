@@ -57,7 +57,7 @@ class PoissonForm:
     baseline: np.ndarray
     latent: int = latent_kinds.NO_LATENT
     outcome: Any = 0.0
-    direction: int = 1
+    direction: float = 1
     alpha: float = 0.0
     # The chain draws the exposures of these rows before each sweep.
     presences: WeightedPresences | None = None

@@ -25,7 +25,8 @@ class Gamma(Family):
     most_loss = 32.0
 
     def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
-        return {"is not above zero. For amounts with zeros, use bayesdm.Hurdle": y <= 0}
+        remedy = "For amounts with zeros, use family='tweedie' or bayesdm.Hurdle"
+        return {f"is not above zero. {remedy}": y <= 0}
 
     def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         from scipy import stats

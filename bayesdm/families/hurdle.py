@@ -8,6 +8,8 @@ import numpy as np
 from bayesdm.families.family import Family
 from bayesdm.families.gamma import Gamma
 from bayesdm.families.links import Log
+from bayesdm.families.tweedie import Tweedie
+from bayesdm.families.with_zeros import WithZeros
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class HurdleFamily(Family):
     # amount family's own mean, for each unit of the hurdle's; and that family's parameters.
     parameters = dict.fromkeys(["chance", "factor", "amount"])
     has_extra_zeros = True
-    loss_name = "Tweedie deviance"
+    faults = Tweedie.faults
+    loss, loss_name = Tweedie.loss, Tweedie.loss_name
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "is_discrete", self.above_zero.is_discrete)
@@ -42,13 +45,10 @@ class HurdleFamily(Family):
         parameters["chance"], parameters["factor"], parameters["amount"] = chance, factor, amount
         return parameters
 
-    def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
-        return {"is negative, and an amount cannot be. Correct it, or set it to NaN": y < 0}
-
     def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
         amount = self.above_zero
         positive = amount.distribution(mean * parameters["factor"], parameters["amount"])
-        return _WithZeros(parameters["chance"], positive)
+        return WithZeros(parameters["chance"], positive)
 
     def log_density(
         self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
@@ -59,26 +59,7 @@ class HurdleFamily(Family):
         chance = parameters["chance"]
         return np.where(y == 0, np.log1p(-chance), np.log(chance) + positive)
 
-    def loss(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Of power 1.5. In a squared error, a few huge catches would drown all the rest."""
-        root = np.sqrt(predicted)
-        return 4 * (np.sqrt(y) - root) ** 2 / root
-
     def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:
         amount, chance = self.above_zero, parameters["chance"]
         positive = amount.variance(mean * parameters["factor"], parameters["amount"])
         return chance * positive + mean**2 * (1 - chance) / chance
-
-
-@dataclass(frozen=True)
-class _WithZeros:
-    """As much of a frozen SciPy distribution as a family is asked for."""
-
-    chance: np.ndarray
-    positive: Any
-
-    def cdf(self, y: np.ndarray) -> np.ndarray:
-        return (y >= 0) * (1 - self.chance * (1 - self.positive.cdf(y)))
-
-    def rvs(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        return (rng.random(shape) < self.chance) * self.positive.rvs(shape, rng)

@@ -70,10 +70,10 @@ class NegativeBinomial(Family):
             counts, repeats = y, weights
         mean, total = np.exp(eta), weights * y
 
-        def log_density(alpha: float) -> float:
-            ways = repeats @ _log_ways(alpha, counts)
-            growth = np.log(1 + mean / alpha)
-            return ways - total.sum() * np.log(alpha) - alpha * (weights @ growth) - total @ growth
+        def log_density(alpha: float, shift: float = 0) -> float:
+            ways, odds = repeats @ _log_ways(alpha, counts), np.exp(shift) / alpha
+            growth = np.log(1 + mean * odds)
+            return ways + total.sum() * np.log(odds) - alpha * (weights @ growth) - total @ growth
 
         return log_density
 

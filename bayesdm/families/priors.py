@@ -12,6 +12,8 @@ class ParameterPrior(ABC):
     """The prior of a positive number, unless a subclass has another support or shape."""
 
     shape: tuple[int, ...] = ()
+    # Whether a user's prior of any positive number may take its place.
+    is_replaceable = True
 
     @abstractmethod
     def log_density(self, value: Any) -> float:
@@ -83,6 +85,129 @@ class NoisePrior(ParameterPrior):
     def in_pymc(self) -> tuple[str, dict[str, Any]]:
         """Of the variance: PyMC has no distribution for its root."""
         return "InverseGamma", {"alpha": self.df / 2, "beta": self.df * self.scale**2 / 2}
+
+
+@dataclass(frozen=True)
+class LogNormal(ParameterPrior):
+    mu: float
+    sigma: float
+
+    def __str__(self) -> str:
+        return f"LogNormal({self.mu:.3g}, {self.sigma:.3g})"
+
+    def log_density(self, value: float) -> float:
+        return -math.log(value) - ((math.log(value) - self.mu) / self.sigma) ** 2 / 2
+
+    def in_pymc(self) -> tuple[str, dict[str, Any]]:
+        return "LogNormal", {"mu": self.mu, "sigma": self.sigma}
+
+    @property
+    def start(self) -> float:
+        return math.exp(self.mu)
+
+
+@dataclass(frozen=True)
+class Pareto(ParameterPrior):
+    """Of a number above `least`, whose inverse is uniform."""
+
+    least: float
+
+    is_replaceable = False
+
+    def log_density(self, value: float) -> float:
+        return -2 * math.log(value)
+
+    def in_pymc(self) -> tuple[str, dict[str, Any]]:
+        return "Pareto", {"alpha": 1, "m": self.least}
+
+    @property
+    def start(self) -> float:
+        return 2 * self.least
+
+    def unconstrain(self, value: Any) -> Any:
+        return math.log(value - self.least)
+
+    def constrain(self, unconstrained: Any) -> tuple[Any, float]:
+        return self.least + math.exp(unconstrained), unconstrained
+
+
+class _Untransformed(ParameterPrior):
+    """Samplers move the value itself, and a density of zero keeps it within any bounds."""
+
+    is_replaceable = False
+
+    def unconstrain(self, value: Any) -> Any:
+        return value
+
+    def constrain(self, unconstrained: Any) -> tuple[Any, float]:
+        return unconstrained, 0.0
+
+
+@dataclass(frozen=True)
+class Uniform(_Untransformed):
+    lower: float
+    upper: float
+
+    def log_density(self, value: float) -> float:
+        return 0.0 if self.lower < value < self.upper else -math.inf
+
+    def in_pymc(self) -> tuple[str, dict[str, Any]]:
+        return "Uniform", {"lower": self.lower, "upper": self.upper}
+
+    @property
+    def start(self) -> float:
+        return (self.lower + self.upper) / 2
+
+
+@dataclass(frozen=True)
+class Normal(_Untransformed):
+    """About zero."""
+
+    sigma: float
+
+    def log_density(self, value: float) -> float:
+        return -((value / self.sigma) ** 2) / 2
+
+    def in_pymc(self) -> tuple[str, dict[str, Any]]:
+        return "Normal", {"sigma": self.sigma}
+
+    @property
+    def start(self) -> float:
+        return 0.0
+
+
+class Increasing(ParameterPrior):
+    """Of a vector: normals about zero, or their sizes, in order. Samplers move the log gaps."""
+
+    is_replaceable = False
+
+    def __init__(self, start: tuple[float, ...], sigma: float, is_positive: bool = False) -> None:
+        self._start, self.sigma, self.is_positive = start, sigma, is_positive
+        self.shape = (len(start),)
+
+    def __str__(self) -> str:
+        return f"{'Half' * self.is_positive}Normal(sigma={self.sigma:.3g}), in increasing order"
+
+    def log_density(self, value: np.ndarray) -> float:
+        return -float(value @ value) / self.sigma**2 / 2
+
+    def in_pymc(self) -> tuple[str, dict[str, Any]]:
+        given = {"sigma": self.sigma, "is_positive": self.is_positive}
+        return "Increasing", {"start": self.start, **given}
+
+    @property
+    def start(self) -> np.ndarray:
+        return np.array(self._start)
+
+    def unconstrain(self, value: np.ndarray) -> np.ndarray:
+        first = math.log(value[0]) if self.is_positive else value[0]
+        return np.append(first, np.log(np.diff(value)))
+
+    def constrain(self, unconstrained: np.ndarray) -> tuple[np.ndarray, float]:
+        gaps, log_jacobian = np.exp(unconstrained), sum(unconstrained.tolist())
+        if not self.is_positive:
+            gaps[0], log_jacobian = unconstrained[0], log_jacobian - unconstrained[0]
+        return gaps.cumsum(), log_jacobian
 
 
 class SciPyPrior(ParameterPrior):

@@ -107,7 +107,7 @@ class Mixture:
         if self.lacks_parameters:
             return [mean, variance, np.full_like(mean, np.nan)]
         is_steady = self.parameters is None or self.parameters.shape[1] == 1
-        if self.family.scatter and is_steady:
+        if self.family.scatter in ("sum", "product", "count") and is_steady:
             # The variance is then quadratic in the mean, so its average at one sd to either side
             # is exact.
             values = mean[:, None] + np.sqrt(variance)[:, None] * [[-1], [1]]
@@ -130,7 +130,7 @@ class Mixture:
     def intervals(self, levels: np.ndarray) -> np.ndarray:
         """Of the expected response. Links increase, so quantiles are found on the link scale."""
         if not self.family.expects_its_mean:
-            wide = self.with_enough_points()
+            wide = self if self.unseen_sd is None else self.with_enough_points()
             values = self.family.expected(self.family.mean(wide.spread_eta()), wide.parameters)
             return sample_intervals(values.reshape(len(values), -1), levels)
         if self.unseen_sd is not None:

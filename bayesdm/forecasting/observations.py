@@ -17,6 +17,7 @@ from bayesdm.forecasting.mixture import (
     normal_quantiles,
     tails_of,
 )
+from bayesdm.forecasting.tabulated import looked_up
 
 
 class HasIntervals(Protocol):
@@ -39,6 +40,8 @@ def new_observation(mixture: Mixture) -> NewObservation:
         return _Normals.of(mixture)
     if not family.scatter or (parameters is not None and (parameters != parameters[:1, :1]).any()):
         return _simulated(mixture)
+    if family.scatter == "tabulated":
+        return _Sample(looked_up(mixture))
     values = family.link.inverse(_with_errors(mixture))
     return _Poissons(values) if family.scatter == "count" else _Sample(values)
 

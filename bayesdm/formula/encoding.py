@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from bayesdm.families.ordinal import Ordinal
 from bayesdm.formula.columns import (
     encode_labels,
     encode_numbers,
@@ -70,6 +71,8 @@ def encode_response(design: Design, table: pd.DataFrame) -> np.ndarray:
     """The response as numbers: a class is its position, so a presence is 1. Missing is NaN."""
     require_columns(table, [design.response])
     column = table[design.response]
+    if isinstance(design.family, Ordinal) and not design.family.are_numbers:
+        return encode_labels(column, design.family.classes)
     if design.classes is None:
         return encode_numbers(column)
     return encode_labels(column, design.classes)

@@ -92,6 +92,7 @@ def prepare(
     if gaps == "seen":
         optional = [name for name in optional if bare[name].hasnans]
     family = family if isinstance(family, Family) else family(parsed, table)
+    family = family.learn(bare[parsed.response])
     labels = table.attrs.get("labels", {})
     predictors = [
         learn_predictor(bare[name], name in parsed.categorical, labels.get(name, {}))

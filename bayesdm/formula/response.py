@@ -32,25 +32,45 @@ def binary_or_gaussian(formula: Formula, table: pd.DataFrame, link: str | None =
 
 def default_family(formula: Formula, table: pd.DataFrame, link: str | None = None) -> Family:
     """The family of a model that names none; `link` is for presences and absences."""
+    name, column = formula.response, table[formula.response]
+    if getattr(column.dtype, "ordered", False) and column.nunique() > 2 and not formula.presence:
+        return _suggested(name, "ordered classes", "ordinal", "model it with CART")
     family = binary_or_gaussian(formula, table, link)
     if family.is_binary:
-        return family_named("point_process") if has_background(table, formula.response) else family
-    y = table[formula.response].to_numpy(float, na_value=np.nan)
+        return family_named("point_process") if has_background(table, name) else family
+    y = column.to_numpy(float, na_value=np.nan)
+    is_cover = "cover" in name.lower() and y.min() >= 0 and y.max() <= 100
+    other = "another, such as 'gaussian'"
+    if is_cover:
+        other = "'ordinal' for classes. For percentages, divide by 100"
     if _looks_counted(y):
-        warn(
-            f"{formula.response!r} looks like counts, so it is fitted as negative binomial. Give "
-            "family='negative_binomial' to confirm that, or another, such as 'poisson' or "
-            "'gaussian'."
-        )
-        return family_named("negative_binomial")
-    _refuse_amounts_with_zeros(formula.response, y)
-    if y.min() > 0 and _is_skewed(y):
-        warn(
-            f"{formula.response!r} looks like positive amounts, so it is fitted as gamma. Give "
-            "family='gamma' to confirm that, or another, such as 'gaussian'."
-        )
-        return family_named("gamma")
+        other = other if is_cover else "another, such as 'poisson' or 'gaussian'"
+        return _suggested(name, "counts", "negative_binomial", other)
+    # An offset is an effort, which multiplies an amount.
+    if y.min() >= 0 and y.max() <= 1 and not formula.has("offset"):
+        has_ends = np.isin(y, (0, 1)).any()
+        if has_ends or is_cover or _nears_bounds(y):
+            return _suggested(name, "proportions", "ordered_beta" if has_ends else "beta", other)
+    # A measurement may happen to start at zero, but amounts pile up there.
+    is_amount = is_cover or _is_skewed(y)
+    if y.min() == 0 and (is_amount or np.sum(y == 0) > max(1, _FEW_ZEROS * len(y))):
+        return _suggested(name, "amounts with zeros", "tweedie", other)
+    if y.min() > 0 and is_amount:
+        return _suggested(name, "positive amounts", "generalised_gamma", other)
     return family
+
+
+def _suggested(response: str, kind: str, family: str, other: str) -> Family:
+    warn(
+        f"{response!r} looks like {kind}, so it is fitted as {family.replace('_', ' ')}. Give "
+        f"family={family!r} to confirm that, or {other}."
+    )
+    return family_named(family)
+
+
+def _nears_bounds(y: np.ndarray) -> bool:
+    """A Gaussian with this mean and sd would now and then be below 0 or above 1."""
+    return bool(len(y) >= _ROWS_TO_SHOW_SKEW and min(y.mean(), 1 - y.mean()) < 3 * y.std())
 
 
 def _looks_counted(y: np.ndarray) -> bool:
@@ -63,18 +83,6 @@ def _looks_counted(y: np.ndarray) -> bool:
 def _is_skewed(y: np.ndarray) -> bool:
     """A Gaussian with this mean and sd would be negative more than one time in six."""
     return bool(len(y) >= _ROWS_TO_SHOW_SKEW and y.mean() < y.std())
-
-
-def _refuse_amounts_with_zeros(name: str, y: np.ndarray) -> None:
-    """A measurement may happen to start at zero, but amounts pile up there."""
-    zeros = int(np.sum(y == 0))
-    if y.min() == 0 and (zeros > max(1, _FEW_ZEROS * len(y)) or _is_skewed(y)):
-        raise ValueError(
-            f"{name!r} looks like amounts with zeros ({zeros:,} of {len(y):,} rows), for which a "
-            "Gaussian model would predict negative amounts. Use Hurdle, with one model of the "
-            "zeros and one of the amounts. If it is a measurement that could as well be negative, "
-            "give family='gaussian'."
-        )
 
 
 def stated_family(

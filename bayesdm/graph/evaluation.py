@@ -129,11 +129,17 @@ def parameter(packed: np.ndarray, name: np.ndarray) -> np.ndarray:
 def simulated_response(
     packed: np.ndarray, fixed: np.ndarray, live: np.ndarray, values: np.ndarray, seed: Any
 ) -> np.ndarray:
-    """(row,): from the draw's own family. `values` goes with `parameter_names`."""
+    """(row,): from the draw's own family.
+
+    `values` has the size of each of `parameter_names`, and then all their numbers.
+    """
     design = _read(packed).origin.design
     family, table = design.family, read_columns(fixed, live)[0]
     mean = family.mean(term_values(packed, fixed, live).astype(float))
-    parameters = family.packed(dict(zip(parameter_names(), values, strict=False)))
+    names = parameter_names()
+    sizes, numbers = np.split(values, [len(names)])
+    each = zip(names, np.split(numbers, sizes.cumsum().astype(int)[:-1]), strict=True)
+    parameters = family.packed({name: own if names[name] else own[0] for name, own in each})
     size = encode_optional(table, design.size) if family.needs_size else None
     is_known = ~np.isnan(mean).reshape(len(mean), -1).any(axis=1)
     response, rng = np.full(len(mean), np.nan), np.random.default_rng(int(seed))

@@ -55,7 +55,8 @@ def read_form(reader: Reader, rv: Any, own_family: Family) -> FamilyTensors:
         form = FamilyTensors(family_named("gamma"), eta, shape)
     else:
         raise NotRecognisedError
-    if any(part is not None and reader.uses_term(part) for part in form[2:]):
+    own = form.parameters.values() if isinstance(form.parameters, dict) else [form.parameters]
+    if any(part is not None and reader.uses_term(part) for part in (*own, *form[3:])):
         raise NotRecognisedError
     return form
 
@@ -78,6 +79,9 @@ class Recognised:
     ) -> None:
         self.family = form.family
         parts = form._asdict() | form.eta._asdict() | {"y": rv}
+        # A family with several parameters has them by name.
+        self._names = [*form.parameters] if isinstance(form.parameters, dict) else []
+        parts |= {f"parameter {name}": form.parameters[name] for name in self._names}
         tensors = {
             name: part for name, part in parts.items() if isinstance(part, pt.TensorVariable)
         }
@@ -87,10 +91,8 @@ class Recognised:
         )
         given, fixed = self._given(start), self._given.fixed
         self._shape = given["y"].shape
-        if (
-            "index" not in fixed
-            or np.broadcast_shapes(*map(np.shape, given.values())) != self._shape
-        ):
+        shapes = (part.shape for name, part in given.items() if not name.startswith("parameter "))
+        if "index" not in fixed or np.broadcast_shapes(*shapes) != self._shape:
             raise NotRecognisedError
         used = np.broadcast_to(given["index"], self._shape).ravel()
         self.index = np.append(used, np.setdiff1d(np.arange(rows), used))
@@ -124,6 +126,9 @@ class Recognised:
         likelihood.weights = None if np.abs(weights - 1).max() < 1e-12 else weights
         likelihood.size = self._by_row(given["size"]) if "size" in given else None
         likelihood.parameters = None if parameters is None else np.asarray(parameters, float).item()
+        if self._names:
+            values = {name: given[f"parameter {name}"] for name in self._names}
+            likelihood.parameters = self.family.packed(values)
         return self._by_row(offset)
 
     def _by_row(self, values: Any, unused: float | None = None) -> np.ndarray:

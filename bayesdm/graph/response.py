@@ -1,6 +1,6 @@
 """The observed variable of a built model, in any family."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,18 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesdm.families.family import Family
+from bayesdm.families.ordinal import Cumulative
 from bayesdm.families.point_process import PointProcess
-from bayesdm.families.priors import NoisePrior, ParameterPrior
+from bayesdm.families.priors import Increasing, NoisePrior, ParameterPrior
 from bayesdm.families.truncated import TruncatedCount
 from bayesdm.formula.preparation import Training
+from bayesdm.graph import distributions
 from bayesdm.posterior.contents import RESPONSE
 
 ROWS = "obs"
 _FAMILY_RESPONSE = "FamilyResponse"
+# Those that `recognition` reads back. The others would hide their family from it.
+_RECOGNISED = ("Normal", "Bernoulli", "Binomial", "Poisson", "NegativeBinomial", "Gamma")
 INVERSE_LINKS = {
     "identity": lambda eta: eta,
     "log": pt.exp,
@@ -34,6 +38,8 @@ def add_parameters(priors: Mapping[str, ParameterPrior], prefix: str = "") -> di
 def add_parameter(name: str, prior: ParameterPrior) -> Any:
     """Add a variable with this prior to the enclosing model."""
     distribution, parameters = prior.in_pymc()
+    if isinstance(prior, Increasing):
+        return distributions.add_increasing(name, **parameters)
     if not isinstance(prior, NoisePrior):
         return getattr(pm, distribution)(name, **parameters)
     transform = pm.distributions.transforms.log
@@ -48,28 +54,27 @@ def _root_of_variance(alpha: Any, beta: Any, size: Any) -> Any:
 
 
 def add_response(training: Training, eta: Any, parameters: Mapping[str, Any]) -> None:
-    """Add the response to the enclosing model, as one of PyMC's own distributions if it is one."""
+    """Add the response to the enclosing model, as one of PyMC's own distributions if it can be."""
     family, y, size = training.design.family, training.y, training.size
     weights = family.fitting_weights(size, training.weights)
     observed = {"observed": y, "dims": ROWS, "shape": len(y)}
     if weights is None and not family.is_intensity:
-        distribution, arguments = _in_pymc(family, eta, size, *parameters.values())
-        distribution(RESPONSE, **arguments, **observed)
-        return
+        name, arguments = _in_pymc(family, eta, size, *parameters.values())
+        if name in _RECOGNISED:
+            getattr(pm, name)(RESPONSE, **arguments, **observed)
+            return
 
     def simulate(eta: Any, size: Any, weights: Any, *values: Any) -> Any:
         *own, shape = values
         if isinstance(family, PointProcess):
             events = pm.Poisson.dist(pt.where(pt.isnan(size), 1, size) * pt.exp(eta), size=shape)
             return pt.where(pt.isnan(size) | np.array(family.one_per_cell), events > 0, events)
-        distribution, arguments = _in_pymc(family, eta, size, *own)
-        return distribution.dist(**arguments, size=shape)
+        return distributions.draws(*_in_pymc(family, eta, size, *own), shape)
 
     def log_density(y: Any, eta: Any, size: Any, weights: Any, *own: Any) -> Any:
         if isinstance(family, PointProcess):
             return weights * _point_process_density(y, eta, size, family.one_per_cell)
-        distribution, arguments = _in_pymc(family, eta, size, *own)
-        return weights * pm.logp(distribution.dist(**arguments), y)
+        return weights * distributions.log_density(*_in_pymc(family, eta, size, *own), y)
 
     pm.CustomDist(
         RESPONSE,
@@ -88,28 +93,35 @@ def family_log_density(family: Family, eta: Any, y: np.ndarray, parameters: Any)
     if isinstance(family, TruncatedCount):
         uncut = partial(family_log_density, family.uncut(family.link), eta, parameters=parameters)
         return uncut(y) - pt.log1mexp(uncut(np.zeros_like(y)))
-    name, arguments = family.in_pymc(INVERSE_LINKS[family.link.name](eta), parameters, None)
-    return pm.logp(getattr(pm, name).dist(**arguments), y)
+    return distributions.log_density(*family.in_pymc(_mean(family, eta), parameters, None), y)
 
 
 def family_response_parameters(rv: Any, family: Family) -> dict[str, Any] | None:
     """Those of a response that `add_response` made, if it is not one of PyMC's own."""
-    if type(rv.owner.op).__name__ != _FAMILY_RESPONSE or len(family.parameters) > 1:
+    if type(rv.owner.op).__name__ != _FAMILY_RESPONSE:
         return None
     eta, size, weights, *own = rv.owner.op.dist_params(rv.owner)
+    is_lone = len(own) < 2 and all(each.ndim == 0 for each in own)
     has_size = family.needs_size or family.is_intensity
     return {
         "eta": eta,
-        "parameters": next(iter(own), None),
+        "parameters": next(iter(own), None) if is_lone else _by_name(family, own),
         "size": size if has_size else None,
         "weights": weights,
     }
 
 
-def _in_pymc(family: Family, eta: Any, size: Any, *own: Any) -> tuple[Any, dict[str, Any]]:
-    parameters = own[0] if len(own) == 1 else dict(zip(family.parameters, own, strict=True))
-    name, arguments = family.in_pymc(INVERSE_LINKS[family.link.name](eta), parameters, size)
-    return getattr(pm, name), arguments
+def _in_pymc(family: Family, eta: Any, size: Any, *own: Any) -> tuple[str, dict[str, Any]]:
+    parameters = own[0] if len(own) == 1 else _by_name(family, own)
+    return family.in_pymc(_mean(family, eta), parameters, size)
+
+
+def _by_name(family: Family, values: Sequence[Any]) -> dict[str, Any]:
+    return dict(zip(family.parameters, values, strict=True))
+
+
+def _mean(family: Family, eta: Any) -> Any:
+    return eta if isinstance(family.link, Cumulative) else INVERSE_LINKS[family.link.name](eta)
 
 
 def _point_process_density(y: Any, eta: Any, area: Any, one_per_cell: bool) -> Any:

@@ -71,7 +71,11 @@ def add_dimensions(array: xr.DataArray, prefix: str = "") -> list[str]:
 
 def add_any_response(draw: Any, columns: Columns) -> None:
     """For new rows: a response in whichever family the trace has, with its parameters."""
-    parameters = pt.stack([pm.HalfNormal(name) for name in parameter_names()])
+    each = [
+        pm.HalfNormal(name, AnyLength()(np.ones(1)) if is_vector else 1).ravel()
+        for name, is_vector in parameter_names().items()
+    ]
+    parameters = pt.concatenate([pt.stack([values.size for values in each]), *each])
 
     def simulate(draw: Any, parameters: Any, size: Any) -> Any:
         seed = pm.Uniform.dist(0, 2.0**53)

@@ -136,7 +136,9 @@ class Averager:
         name = self.predictor.design.names[position]
         terms = self.predictor.reading([name])
         # Under other links, the inverse link costs so much that shifting saves nothing.
-        can_shift = self.is_additive or isinstance(self.predictor.link, Logit | LogIntensity)
+        is_logistic = isinstance(self.predictor.link, Logit | LogIntensity)
+        family = self.predictor.design.family
+        can_shift = self.is_additive or (is_logistic and family.expects_its_mean)
         if can_shift and all(term.shifts_all_rows_alike(name) for term in terms):
             return self._by_shifting(position, values)
         if self.is_additive and len(terms) > 1:

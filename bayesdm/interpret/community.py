@@ -47,7 +47,7 @@ class _Species:
         if family.is_binary:
             return self.predictor(rows, "response")
         eta, parameters = self.predictor(rows), self.predictor.parameters(rows)
-        return -np.expm1(family.log_density(eta, np.zeros(1), parameters))
+        return family.chance_above_zero(eta, parameters)
 
 
 @dataclass(frozen=True)
@@ -177,12 +177,13 @@ def _chance_rule(fit: Fit) -> str:
     family = fit.family
     if family.is_binary:
         return "its probability of presence"
-    is_count = family.is_discrete and not (family.needs_size or family.is_multiclass)
-    if is_count and family.expects_its_mean and observed(fit).has_density:
-        return "the probability that its count is above zero"
+    if family.has_zeros and observed(fit).has_density:
+        return (
+            f"the probability that its {'count' if family.is_discrete else 'amount'} is above zero"
+        )
     raise ValueError(
         f"The {family} family gives no probability of presence. Give the threshold= from which a "
-        "species counts as present or, for a Hurdle, component='presence'."
+        "species counts as present."
     )
 
 

@@ -96,6 +96,9 @@ class MemberEffect(Effect):
         sources = [share.spread or share.own for share in self.shares]
         if any(source.part.predictor.design.family != self.family for source in sources):
             return None
+        # The effect is the link of the expected value, which is not such a family's own eta.
+        if not self.family.expects_its_mean:
+            return None
         found = [source.parameters(rows) for source in sources]
         known = [values for values in found if values is not None]
         if len(known) < len(found):

@@ -29,6 +29,9 @@ def parameters_of(fit: Fit) -> list[Parameter]:
 
     scalars = (str(name) for name, variable in fit.posterior.items() if variable.ndim == 2)
     found = [own(n, n, fit.parameter(n)) for n in scalars if not n.startswith(tuple(parts))]
+    for name in (n for n in fit.family.parameters if n in fit.posterior):
+        if (draws := fit.parameter(name)).ndim == 2:
+            found += [own(f"{name}[{k}]", f"{name}[{k}]", each) for k, each in enumerate(draws.T)]
     for term in fit.design.terms:
         found += [own(f"beta[{k}]", k, draws) for k, draws in term.coefficients(fit).items()]
     for prefix, part in parts.items():

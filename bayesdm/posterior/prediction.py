@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesdm.families.ordinal import Ordinal
 from bayesdm.formula.rows import Rows
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
@@ -14,6 +15,7 @@ from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
+from bayesdm.support.labels import label_coordinate
 
 
 @for_each_level
@@ -45,7 +47,8 @@ def predict(
         The probability within the equal-tailed interval.
     scale
         "response", or "link" for the linear predictor. A point process also has "intensity", in
-        records for each unit of area.
+        records for each unit of area. Counts, amounts and cover have "presence", the probability
+        of more than zero. An ordinal response has "class", the probability of each class.
     group
         For a model with groups: one label, a Series or a layer; or a mapping from the formula's
         group columns to those. By default they are the columns or layers of those names. A new or
@@ -82,9 +85,9 @@ def predict(
         partial(_summary, fit.linear_predictor, scale, ci_prob),
         fit.design,
         new,
-        dict.fromkeys(STATISTICS, Output(fit.class_coords)),
+        dict.fromkeys(STATISTICS, Output(_class_coords(fit, scale))),
         fit.options,
-        values_per_row=fit.n_draws,
+        values_per_row=fit.n_draws * _values_per_draw(fit, scale),
         warn_beyond_range=True,
     )
     result.attrs |= _description(fit, scale, result.attrs) | {"ci_prob": ci_prob}
@@ -123,14 +126,14 @@ def predict_draws(
     """
     fit = Fit(idata, Options.among(locals()))
     _check_scale(fit, scale)
-    output = Output(fit.class_coords | fit.sample_coords)
+    output = Output(_class_coords(fit, scale) | fit.sample_coords)
     result = map_rows(
         partial(_draws, fit.linear_predictor, scale, output.shape),
         fit.design,
         new,
         {"prediction": output},
         fit.options,
-        values_per_row=fit.n_draws,
+        values_per_row=fit.n_draws * _values_per_draw(fit, scale),
         warn_beyond_range=True,
     )
     attrs = result.attrs | _description(fit, scale, result.attrs)
@@ -138,17 +141,43 @@ def predict_draws(
 
 
 def _check_scale(fit: Fit, scale: str) -> None:
-    if scale != "intensity":
+    family = fit.family
+    has_parameters = (
+        not family.parameters or fit.linear_predictor.parameters(fit.rows[:1]) is not None
+    )
+    needs = {
+        "intensity": ("a point process", family.is_intensity),
+        "class": ("an ordinal response", isinstance(family, Ordinal) and has_parameters),
+        "presence": (
+            "counts, amounts or cover with zeros",
+            family.has_zeros and not family.is_binary and has_parameters,
+        ),
+    }
+    if scale not in needs:
         check_scale(scale)
-    elif not fit.family.is_intensity:
+    elif not needs[scale][1]:
         raise ValueError(
-            f"scale='intensity' is for a point process, and this fit has the {fit.family} family. "
-            "Use 'response' or 'link'."
+            f"scale={scale!r} is for one model of {needs[scale][0]}, and this fit has the {family} "
+            "family. Use 'response' or 'link'."
         )
 
 
+def _class_coords(fit: Fit, scale: str) -> dict[str, np.ndarray]:
+    if scale == "class" and isinstance(fit.family, Ordinal):
+        return {"class": label_coordinate(fit.family.classes)}
+    return fit.class_coords
+
+
+def _values_per_draw(fit: Fit, scale: str) -> int:
+    return len(_class_coords(fit, scale)["class"]) if scale == "class" else 1
+
+
 def _on_scale(predictor: LinearPredictor, scale: str, rows: Rows) -> np.ndarray:
-    return np.exp(predictor(rows)) if scale == "intensity" else predictor(rows, scale)
+    family: Any = predictor.design.family
+    if scale not in ("class", "presence"):
+        return np.exp(predictor(rows)) if scale == "intensity" else predictor(rows, scale)
+    chances = family.class_chances if scale == "class" else family.chance_above_zero
+    return chances(predictor(rows), predictor.parameters(rows))
 
 
 def _summary(
@@ -170,6 +199,8 @@ def quantity_name(fit: Fit, scale: str = "response") -> str:
     if fit.family.is_intensity and scale != "response":
         return "log intensity" if scale == "link" else "intensity"
     subject = fit.subject
+    if scale in ("class", "presence"):
+        return f"probability of {'each class' if scale == 'class' else 'presence'} of {subject}"
     if scale == "link" and not fit.link.is_identity:
         return f"{subject} ({fit.link} scale)"
     if fit.is_relative:

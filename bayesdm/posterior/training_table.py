@@ -83,9 +83,10 @@ def _restored(column: Any) -> Any:
 def stored_table(design: Design, stored: xr.DataTree, x: np.ndarray) -> pd.DataFrame:
     """The rows that were fitted, in the columns that were used."""
     y = stored["response"].to_numpy()
-    columns: dict[str, Any] = {
-        design.response: pd.Index(design.classes)[y.astype(int)] if design.classes else y
-    }
+    labels = (
+        pd.Index(design.classes)[y.astype(int)] if design.classes else design.family.labelled(y)
+    )
+    columns: dict[str, Any] = {design.response: labels}
     if design.coordinates:
         columns |= zip(design.coordinates, stored["coordinates"].to_numpy().T, strict=True)
     for predictor, values in zip(design.predictors, x, strict=True):

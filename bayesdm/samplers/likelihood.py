@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdm.families.family import Family
+from bayesdm.families.family import Direction, Family
 from bayesdm.families.forms import Form
 from bayesdm.families.priors import ParameterPrior
 
@@ -56,19 +56,27 @@ class Likelihood:
 
     @property
     def dispersion_prior(self) -> ParameterPrior | None:
-        """The prior of the family's parameter, if it has just one and that is a number."""
-        return (
-            next(iter(self.priors.values()), None) if isinstance(self.parameters, float) else None
-        )
+        """The prior of the family's parameter, if it has just one, which sets only the spread."""
+        is_lone = isinstance(self.parameters, float) and not self.family.has_level
+        return next(iter(self.priors.values()), None) if is_lone else None
 
     def form(self, known: np.ndarray) -> Form | None:
         return self.family.form(known, self.y, self.parameters, self.size, self.counts)
 
+    def latent_form(
+        self, known: np.ndarray, forest: np.ndarray, rng: np.random.Generator
+    ) -> Form | None:
+        return self.family.latent_form(known, forest, self.y, self.parameters, self.counts, rng)
+
     @np.errstate(over="ignore")
     def log_density(self, eta: np.ndarray, parameters: Any = None) -> float:
-        """Of all rows, at the present parameters unless given others."""
+        """Of all rows, at the present parameters unless given others.
+
+        It may lack the terms without eta, unless there is a `dispersion_prior`.
+        """
         parameters = self.parameters if parameters is None else parameters
-        rows = self.family.log_density(eta, self.y, parameters, self.size)
+        density = self.family.log_density if self.dispersion_prior else self.family.log_kernel
+        rows = density(eta, self.y, parameters, self.size)
         return float(rows.sum() if self.weights is None else rows @ self.weights)
 
     def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,27 +93,50 @@ class Likelihood:
         low, high = (self.derivatives(centre + side * spread) for side in (-1, 1))
         return (low[0] + high[0]) / 2, (low[1] + high[1]) / 2
 
+    @property
+    def level(self) -> float:
+        """The family's `level`, at the present parameters."""
+        return self.family.level(self.parameters) if self.family.has_level else 0.0
+
     @np.errstate(all="ignore")  # Values far out may overflow, and are refused.
-    def draw_parameters(self, eta: np.ndarray, rng: np.random.Generator) -> None:
-        """Update each number among the parameters that have priors, given eta and the others."""
+    def draw_parameters(
+        self,
+        eta: np.ndarray,
+        rng: np.random.Generator,
+        shift_prior: tuple[float, float] | None = None,
+    ) -> float:
+        """Update the parameters that have priors, one direction at a time, given eta.
+
+        With `shift_prior`, eta moves too, by the change in the family's `level`. The caller must
+        add that amount, which is returned. The prior is its normal mean and sd.
+        """
         if not self.priors:
-            return
-        log_density = self.family.parameter_density(eta, self.y, self.size, self.counts)
-        values, width = self.family.unpacked(self.parameters), min(8 / math.sqrt(len(self.y)), 2)
+            return 0.0
+        family, first_level, shift = self.family, self.level, 0.0
+        log_density = family.parameter_density(eta, self.y, self.size, self.counts)
+        values, width = family.unpacked(self.parameters), min(8 / math.sqrt(len(self.y)), 2)
 
-        def log_posterior(name: str, point: np.ndarray, index: Any, number: float) -> float:
-            prior, point[index] = self.priors[name], number
-            values[name], log_jacobian = prior.constrain(point[()])
-            own = prior.log_density(values[name]) + log_jacobian
-            return log_density(self.family.packed(values)) + own
+        def log_posterior(start: dict[str, Any], direction: Direction, distance: float) -> float:
+            nonlocal shift
+            total = 0.0
+            for name, step in direction.items():
+                prior = self.priors[name]
+                values[name], log_jacobian = prior.constrain(start[name] + distance * step)
+                total += prior.log_density(values[name]) + log_jacobian
+            if total == -math.inf:
+                return total
+            parameters = family.packed(values)
+            if shift_prior is None:
+                return total + log_density(parameters)
+            shift, (mean, sd) = family.level(parameters) - first_level, shift_prior
+            return total + log_density(parameters, shift) - ((shift - mean) / sd) ** 2 / 2
 
-        for name, prior in self.priors.items():
-            point = np.array(prior.unconstrain(values[name]), float)
-            for index in np.ndindex(point.shape):
-                # A slice update ends with the point that it keeps, so `values` then holds that.
-                along = partial(log_posterior, name, point, index)
-                slice_draw(along, float(point[index]), width, rng)
-        self.parameters = self.family.packed(values)
+        for direction in family.directions(self.priors, self.y):
+            start = {name: self.priors[name].unconstrain(values[name]) for name in direction}
+            # A slice update ends with the point that it keeps, so `values` then holds that.
+            slice_draw(partial(log_posterior, start, direction), 0.0, width, rng)
+        self.parameters = family.packed(values)
+        return shift
 
 
 def slice_draw(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesdm.families.family import Family
+from bayesdm.families.hurdle import HurdleFamily
 from bayesdm.formula.factors import quoted
 from bayesdm.models.bart.specification import BART
 from bayesdm.models.composite.hurdle import Hurdle
@@ -33,7 +34,7 @@ def model_of_spread(fits: Sequence[Fit], family: Family) -> Specification:
     """The model to fit for its spread alone, when no member can lend one."""
     predictors = " + ".join(map(quoted, _borrowers_predictors(fits)))
     model = BART(f"{quoted(fits[0].design.response)} ~ {predictors}")
-    if family.has_extra_zeros:
+    if isinstance(family, HurdleFamily):
         return Hurdle(model, model)
     # For two classes, the table says whether its zeros are absences or background.
     return model if family.is_binary else model.in_family(family)

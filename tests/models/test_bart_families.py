@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from simulated import LIKELIHOODS, simulate
+from simulated import LIKELIHOODS, PARAMETERS, simulate
 
 import bayesdm as bd
 from bayesdm.posterior.fit import Fit
@@ -18,7 +18,7 @@ def predicted(fit, rows):
     return bd.predict(fit, rows, progressbar=False)["mean"].to_numpy()
 
 
-@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize("name", [name for name in LIKELIHOODS if name not in PARAMETERS])
 def test_each_family_recovers_its_mean_and_dispersion(name):
     table, truth = simulate(name, 1200, predictors=5, used=2, seed=2)
     fit = bd.BART("y ~ .", trees=50, **LIKELIHOODS[name]).fit(table[:1000], **RUN)

@@ -61,15 +61,15 @@ def test_large_whole_weights_must_say_what_they_are(model):
 @pytest.mark.parametrize("zeros", [3, 100])
 def test_amounts_with_zeros_are_not_taken_for_gaussian(model, zeros):
     table = plots().assign(kg=lambda rows: rows["km2"].mask(rows.index < zeros, 0))
-    with pytest.raises(ValueError, match=f"{zeros} of 120.*Hurdle.*family="):
-        model("kg ~ rain").prepare(table)
+    with pytest.warns(UserWarning, match="amounts with zeros, so it is fitted as tweedie"):
+        assert model("kg ~ rain").prepare(table).design.family.name == "tweedie"
     assert model("kg ~ rain", family="gaussian").prepare(table).design.family.is_gaussian
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_skewed_amounts_are_never_predicted_below_zero(model):
     table = plots().assign(kg=lambda rows: np.exp(1.5 * rows["rain"]) * rows["km2"])
-    with pytest.warns(UserWarning, match="fitted as gamma"):
+    with pytest.warns(UserWarning, match="fitted as generalised gamma"):
         fit = model("kg ~ rain").refit(table, 0, **BRIEF)
     dry = table[table["rain"] < -1]
     ratio = bd.predict(fit, dry, **QUIET)["mean"].mean() / (100 * np.exp(1.5 * dry["rain"]).mean())

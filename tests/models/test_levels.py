@@ -117,9 +117,14 @@ def test_many_species_keep_some_of_the_draws_and_only_their_trees(wide, monkeypa
 @pytest.mark.parametrize(
     ("model", "first", "second", "family"),
     [
-        (bd.GLM("y ~ a"), [0, 1, 2, 3], [0.5, 1, 2, 3], "gaussian"),
+        (bd.GLM("y ~ a"), [0, 1, 2, 3], [0.5, 1, 2, 3], "tweedie"),
         (bd.GLM("y ~ a"), [0, 1, 1, 0], [0, 1, 9999, 0], "bernoulli"),
-        (bd.Hurdle(bd.GLM("y ~ a"), bd.GLM("y ~ a")), [0, 1, 2, 3], [0, 1, 2, 2.5], "hurdle_gamma"),
+        (
+            bd.Hurdle(bd.GLM("y ~ a"), bd.GLM("y ~ a")),
+            [0, 1, 2, 3],
+            [0, 1, 2, 2.5],
+            "hurdle_gamma",
+        ),
     ],
 )
 def test_all_levels_have_the_family_that_suits_them_together(model, first, second, family):

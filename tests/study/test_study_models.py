@@ -256,9 +256,10 @@ def test_the_curve_of_a_large_table_is_that_of_all_its_rows(project):
     np.testing.assert_allclose(curve["mean"], curve["value"] + 10 * table["b"].mean(), atol=0.12)
 
 
-def test_amounts_with_zeros_are_sent_to_a_hurdle(project):
+def test_amounts_with_zeros_are_tweedie_and_the_report_says_so(project):
     table = sites(project).assign(kg=lambda rows: (rows["bio1"] - rows["bio1"].median()).clip(0))
-    table.to_csv(project.folder / "table.csv", index=False)
-    project.write(TABLE, '[models.cod]\nmodel = "GLM"\nformula = "kg ~ bio1"', project.MAP_ONLY)
-    result = project.run()
-    assert result.exit_code != 0 and "Use Hurdle" in " ".join(result.stderr.split())
+    table["kg"] *= np.random.default_rng(0).gamma(2, 1, len(table))
+    model = f'[models.cod]\nmodel = "GLM"\nformula = "kg ~ bio1"\n{BRIEF}'
+    run(project, table, TABLE, model, project.MAP_ONLY)
+    report = " ".join((project.out / "report.html").read_text().split())
+    assert "with a Tweedie likelihood" in report and "the power of the mean" in report

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesdm.families.links import ProbabilityLink
+from bayesdm.families.ordinal import Cumulative
 from bayesdm.families.priors import ParameterPrior
 from bayesdm.formula.factors import Factor, product_name
 from bayesdm.formula.matrix import INTERCEPT, Column, Standardised, standardise
@@ -80,7 +81,7 @@ def _typical_link(training: Training) -> float:
     average = partial(np.average, weights=training.weights)
     if link.is_log:
         return float(np.log(average(y) / average(np.exp(offset - offset.max()))) - offset.max())
-    if isinstance(link, ProbabilityLink):
+    if isinstance(link, ProbabilityLink | Cumulative):
         return -float(average(offset))
     # A relative suitability is one half at the average intensity.
     return float(link(0.5 if link.is_bounded else average(y)) - average(offset))

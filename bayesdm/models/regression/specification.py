@@ -123,6 +123,8 @@ class GLM(AdditiveSpecification):
         if self.ar1 and not family.is_gaussian:
             raise ValueError(f"AR(1) errors are for a Gaussian response, not {family}.")
         for name in self.priors.keys() & family.parameters.keys():
+            if not getattr(family.parameters[name], "is_replaceable", True):
+                raise ValueError(f"The {family} family sets the prior of {name}. Leave it out.")
             if not self.priors[name].is_half:
                 raise ValueError(
                     f"{name} is positive, so give it a prior such as 'half_student_t'."

@@ -28,7 +28,7 @@ class GaussianApproximation:
     ) -> None:
         self._likelihood, self._centre = likelihood, centre
         self._sd = None if sd is None else np.minimum(sd, _LARGEST_SD)
-        self._parameters = likelihood.parameters
+        self._parameters, self._level = likelihood.parameters, likelihood.level
         self.is_exact = likelihood.family.is_gaussian
         self._data: list[bytes | None] = []
         self._weights: bytes | None = None
@@ -50,11 +50,11 @@ class GaussianApproximation:
         if working_weights.tobytes() != self.working_weights.tobytes():
             self.working_weights = working_weights
         if self._parameters is not None and not self.is_exact:
-            self._weight_sum_at_fit = self._weight_sum(self._parameters)
+            self._weight_sum_at_fit = self._weight_sum(self._parameters, self._centre)
 
     def gradient_at(self, offset: np.ndarray) -> np.ndarray:
         """(row,): the approximate gradient where eta equals `offset`."""
-        return self.gradient + self.working_weights * (self._centre - offset)
+        return self.gradient + self.working_weights * (self._present_centre() - offset)
 
     def scale(self, parameters: Any) -> float:
         """The factor by which gradients and working weights change with the family's parameters."""
@@ -62,7 +62,11 @@ class GaussianApproximation:
             return 1.0
         if self.is_exact:
             return (self._parameters / parameters) ** 2
-        return self._weight_sum(parameters) / self._weight_sum_at_fit
+        return self._weight_sum(parameters, self._present_centre()) / self._weight_sum_at_fit
+
+    def _present_centre(self) -> np.ndarray:
+        """It moves with the family's level, as eta does."""
+        return self._centre + (self._likelihood.level - self._level)
 
     def _fit_unweighted(self) -> tuple[np.ndarray, np.ndarray]:
         likelihood = replace(self._likelihood, parameters=self._parameters, weights=None)
@@ -70,10 +74,8 @@ class GaussianApproximation:
             return likelihood.derivatives(self._centre)
         return likelihood.mean_derivatives(self._centre, self._sd)
 
-    def _weight_sum(self, parameters: Any) -> float:
-        working_weights = replace(self._likelihood, parameters=parameters).derivatives(
-            self._centre
-        )[1]
+    def _weight_sum(self, parameters: Any, eta: np.ndarray) -> float:
+        working_weights = replace(self._likelihood, parameters=parameters).derivatives(eta)[1]
         return float(working_weights.sum()) + np.finfo(float).tiny
 
 

@@ -64,6 +64,7 @@ class AdditiveSampler:
             for joint in self._joints
         }
         self._draws_parameters = not shifts and (noisy is None or not likelihood.dispersion_prior)
+        self._with_intercept = next(filter(_starts_with_intercept, every), None)
         # Coefficients are stored as deviations from their prior means.
         self._deviations = {block: np.zeros(block.size) for block in [*blocks, *every]}
         self._offset = np.zeros(rows)
@@ -131,15 +132,31 @@ class AdditiveSampler:
             self._take_from(joint)
             self._move_along_lines(joint)
         if self._draws_parameters:
-            self._likelihood.draw_parameters(self._eta, self._rng)
+            self._draw_parameters()
         self._runs += 1
         if self._runs <= self._last_refit:
-            self._window.add(self._eta)
+            self._window.add(self._eta - self._likelihood.level)
         if self._runs in self._refits:
-            self._approximation = GaussianApproximation(
-                self._likelihood, *self._window.mean_and_sd()
-            )
+            mean, sd = self._window.mean_and_sd()
+            centre = mean + self._likelihood.level
+            self._approximation = GaussianApproximation(self._likelihood, centre, sd)
             self._window = _Moments()
+
+    def _draw_parameters(self) -> None:
+        """An intercept follows the family's level, if there are both."""
+        likelihood, block, shift = self._likelihood, self._with_intercept, 0.0
+        if not likelihood.family.has_level:
+            likelihood.draw_parameters(self._eta, self._rng)
+            return
+        if block is None:
+            likelihood.draw_parameters(self._eta, self._rng)
+        else:
+            deviations = self._deviations[block] = self._deviations[block].copy()
+            prior = -deviations[0], 1 / self._roots[block][0, 0]
+            shift = likelihood.draw_parameters(self._eta, self._rng, prior)
+            deviations[0] += shift
+        # A new array makes `condition` recompute, since the approximation has moved.
+        self._eta = self._eta + shift
 
     def _condition(self, joint: JointMoves) -> None:
         assert self._approximation is not None
@@ -184,6 +201,12 @@ class AdditiveSampler:
         squares = np.square(self._deviations[block] / block.sd)
         precision = self._rng.chisquare(degrees + 1, block.size) / (degrees + squares)
         self._roots[block] = (np.sqrt(np.where(is_heavy, precision, 1)) / block.sd)[:, None]
+
+
+def _starts_with_intercept(block: Block) -> bool:
+    """Whether its first coefficient adds to every row, and has a prior of its own."""
+    is_plain = type(block) is Block and isinstance(block.basis, np.ndarray)
+    return is_plain and bool(np.abs(block.basis[:, 0] - 1).max() < 1e-9)
 
 
 class _Moments:

@@ -19,6 +19,7 @@ __all__ = ["ForestPrior", "TreeChain", "forest_from_prior"]
 _MOST_SWEEPS_BETWEEN_PARAMETERS = 15
 _TEMPERED_SHARE_OF_WARMUP = 0.7
 _SWEEPS_PER_TEMPERATURE = 10
+_SWEEPS_PER_LATENTS = 5
 
 
 class TreeChain:
@@ -59,7 +60,7 @@ class TreeChain:
         else:
             for done in range(0, sweeps, _MOST_SWEEPS_BETWEEN_PARAMETERS):
                 self._sweep(min(sweeps - done, _MOST_SWEEPS_BETWEEN_PARAMETERS))
-                likelihood.draw_parameters(self.values() + self._offset, self._rng)
+                self._draw_parameters()
 
     def values(self) -> np.ndarray:
         """The sum of the trees at each row, with its centre and without the offset."""
@@ -82,13 +83,39 @@ class TreeChain:
         """Add a constant to the sum of the trees."""
         self._sweeper.shift(amount)
 
+    def _draw_parameters(self) -> None:
+        likelihood = self._likelihood
+        shift_prior = self.shift_prior() if likelihood.family.has_level else None
+        eta = self.values() + self._offset
+        if shift := likelihood.draw_parameters(eta, self._rng, shift_prior):
+            self.shift(shift)
+
     def _sweep(self, sweeps: int, noise: NoisePrior | None = None) -> None:
+        """Latents are drawn afresh first, so other updates may ignore them."""
+        while sweeps and self._load_latents():
+            batch = min(sweeps, _SWEEPS_PER_LATENTS)
+            self._sweep_kernel(batch)
+            sweeps -= batch
+        if not sweeps:
+            return
         self._load()
         if not self._has_form:
             self._corrected.run(sweeps, self._prior.center + self._offset)
             return
         if self._has_one_sd:
             self._sweeper.set_noise(self._likelihood.parameters, noise)
+        self._sweep_kernel(sweeps)
+
+    def _load_latents(self) -> bool:
+        """Give the kernel the likelihood's form given new latents, if it has one."""
+        if not self._likelihood.family.has_latents:
+            return False
+        known, forest = self._prior.center + self._offset, self._sweeper.values()
+        if form := self._likelihood.latent_form(known, forest, self._rng):
+            self._sweeper.load(form)
+        return form is not None
+
+    def _sweep_kernel(self, sweeps: int) -> None:
         while sweeps:
             batch, tempered = sweeps, self._tempered_sweeps
             if self._sweeps < tempered:

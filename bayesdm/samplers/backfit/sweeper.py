@@ -71,7 +71,8 @@ class Sweeper:
         """
         scalars = self._scalars
         if scalars["kernel"] == MULTIPLIED:
-            scalars["precision"] = max(scalars["total_weight"] / self._rows, 1) ** (progress - 1)
+            information = scalars["total_weight"] / self._unit**2 / self._rows
+            scalars["precision"] = max(information, 1) ** (progress - 1)
 
     def load(self, form: Form) -> None:
         if isinstance(form, PoissonForm):
@@ -190,7 +191,7 @@ class Sweeper:
 
     def _load_poisson(self, form: PoissonForm) -> None:
         state, scalars, rows = self._state, self._scalars, self._rows
-        self._change_kernel(MULTIPLIED, float(form.direction))
+        self._change_kernel(MULTIPLIED, 1 / form.direction)
         self._set_weights(form.counts)
         state.multiplier[:rows] = state.baseline[:rows] = form.baseline
         state.outcome[:rows] = form.outcome

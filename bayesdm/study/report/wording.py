@@ -5,7 +5,7 @@ from typing import Any
 
 from bayesdm.plot.names import SCORE_NAMES, coefficient_label
 
-_PROPER_NAMES = ("bernoulli", "gaussian", "poisson")
+_PROPER_NAMES = ("bernoulli", "gaussian", "poisson", "student", "tweedie")
 # By the start of a parameter's name, after that of its component.
 _PARAMETERS = {
     "tau_slope": "the sd of the groups' slopes",
@@ -17,7 +17,20 @@ _PARAMETERS = {
     "sigma": "the residual sd",
     "alpha": "the dispersion; larger is nearer to Poisson",
     "shape": "the gamma shape; larger is less spread",
+    "phi": "the dispersion; the variance is phi times a power of the mean",
+    "power": "the power of the mean in the variance; 1 is like a count, and 2 like a gamma",
+    "Q": "the tail; 0 is lognormal, sigma is gamma, and less is heavier",
+    "nu": "the degrees of freedom; fewer mean more outliers",
+    "precision": "the precision of a proportion; larger is less spread",
+    "cutpoints": "a threshold between classes, on the link scale",
+    "zero_inflation": "the share of rows that are zero whatever their predictors",
     "rho": "the correlation of successive errors",
+}
+# What sigma is in the families where it is not the residual sd.
+_SIGMAS = {
+    "lognormal": "the sd of the log of an amount",
+    "generalised_gamma": "the scale of the log of an amount",
+    "student_t": "the scale of the errors",
 }
 
 
@@ -90,8 +103,11 @@ def meaning(parameter: str, fit: dict[str, Any]) -> str:
         if parameter.startswith(f"{name}_"):
             parameter, part = parameter.removeprefix(f"{name}_"), member
     labels = {one["name"]: one.get("long_name", one["name"]) for one in part["predictors"]}
-    starts = [start for start in _PARAMETERS if f"{parameter}_".startswith(f"{start}_")]
-    if starts and parameter not in labels:
+    if parameter == "sigma" and part.get("family") in _SIGMAS:
+        return _SIGMAS[part["family"]]
+    stem = parameter.partition("[")[0]
+    starts = [start for start in _PARAMETERS if f"{stem}_".startswith(f"{start}_")]
+    if starts and stem not in labels:
         return _PARAMETERS[starts[0]].format(unit=fit["range_unit"])
     label = coefficient_label(parameter, labels)
     return "" if label == parameter else label

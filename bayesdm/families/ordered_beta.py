@@ -1,0 +1,119 @@
+"""A proportion that may be exactly 0 or 1 (Kubinec 2023, doi:10.1017/pan.2022.20)."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesdm.families.beta import Beta, proportion_faults
+from bayesdm.families.family import Family, ParameterDensity
+from bayesdm.families.links import Logit
+from bayesdm.families.priors import DISPERSION_PRIOR, Increasing
+from bayesdm.numeric.condensing import condensed
+
+_BISECTIONS = 30
+_STEP = 1e-3
+
+
+class OrderedBeta(Family):
+    """A cumulative logit with two `cutpoints` chooses among 0, a value between, and 1.
+
+    `mean` is that of the values between, which are beta. `expected` counts the ends too.
+    """
+
+    name = "ordered_beta"
+    links = ("logit",)
+    parameters: ClassVar = {
+        "precision": DISPERSION_PRIOR,
+        "cutpoints": Increasing((-2.0, 2.0), 5.0),
+    }
+    scatter = "tabulated"
+    has_extra_zeros = True
+
+    def faults(self, y: np.ndarray, size: Any = None) -> dict[str, np.ndarray]:
+        return proportion_faults(y)
+
+    def expected(self, mean: np.ndarray, parameters: Any = None) -> np.ndarray:
+        if parameters is None:
+            return mean
+        above_zero, one = _chances(mean, parameters)
+        return one + (above_zero - one) * mean
+
+    def distribution(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> Any:
+        between = Beta(self.link).distribution(mean, parameters["precision"])
+        return _WithEnds(*_chances(mean, parameters), between)
+
+    def in_pymc(self, mean: Any, parameters: Any, size: Any) -> tuple[str, dict[str, Any]]:
+        return "OrderedBeta", {"mean": mean, **parameters}
+
+    def log_density(
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
+    ) -> np.ndarray:
+        is_end, cuts = (y == 0) | (y == 1), parameters["cutpoints"]
+        low, high = cuts[..., 0], cuts[..., 1]
+        # Each row is beyond its lower cutpoint, and short of its upper one, if it has them.
+        above = self._log_chance(eta - np.where(y == 1, high, low), True)
+        below = self._log_chance(eta - np.where(y == 0, low, high), False)
+        beta = Beta(self.link).log_density(eta, np.where(is_end, 0.5, y), parameters["precision"])
+        return above * (y > 0) + below * (y < 1) + ~is_end * (beta + np.log(-np.expm1(low - high)))
+
+    def parameter_density(
+        self, eta: np.ndarray, y: np.ndarray, size: Any, weights: np.ndarray
+    ) -> ParameterDensity:
+        is_between = (y > 0) & (y < 1)
+        beta = Beta(self.link).parameter_density(
+            eta[is_between], y[is_between], None, weights[is_between]
+        )
+        zeros, between, ones = (condensed(eta, weights * k) for k in (y == 0, is_between, y == 1))
+
+        def log_density(parameters: Any) -> float:
+            low, high = parameters["cutpoints"]
+            sides = (zeros, low, 0), (between, low, 1), (between, high, 0), (ones, high, 1)
+            total = sum(n @ self._log_chance(x - cut, is_above) for (x, n), cut, is_above in sides)
+            gap = between[1].sum() * np.log(-np.expm1(low - high))
+            return total + gap + beta(float(parameters["precision"]))
+
+        return log_density
+
+    def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:
+        above_zero, one = _chances(mean, parameters)
+        square = mean**2 + Beta(self.link).variance(mean, parameters["precision"])
+        return one + (above_zero - one) * square - self.expected(mean, parameters) ** 2
+
+    def residual_on_link_scale(self, y: np.ndarray, parameters: Any = None) -> Any:
+        """By the delta method, where the average cover is expected."""
+
+        def expected(eta: np.ndarray) -> np.ndarray:
+            return self.expected(1 / (1 + np.exp(-eta)), parameters)
+
+        eta = np.zeros(np.shape(parameters))
+        for halvings in range(_BISECTIONS):
+            eta += np.sign(np.mean(y) - expected(eta)) * 8 / 2**halvings
+        slope = (expected(eta + _STEP) - expected(eta - _STEP)) / (2 * _STEP)
+        return self.variance(1 / (1 + np.exp(-eta)), parameters) / slope**2
+
+    _log_chance = staticmethod(Logit().log_chance)
+
+
+def _chances(mean: np.ndarray, parameters: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Of more than 0, and of 1."""
+    odds = np.exp(parameters["cutpoints"]).astype(np.result_type(mean, np.float32))
+    return mean / (mean + (1 - mean) * odds[..., 0]), mean / (mean + (1 - mean) * odds[..., 1])
+
+
+@dataclass(frozen=True)
+class _WithEnds:
+    """As much of a frozen SciPy distribution as a family is asked for."""
+
+    above_zero: np.ndarray
+    one: np.ndarray
+    between: Any
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        inner = 1 - self.above_zero + (self.above_zero - self.one) * self.between.cdf(y)
+        return (y >= 0) * inner + (y >= 1) * self.one
+
+    def rvs(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        chance = rng.random(shape)
+        between = self.between.rvs(shape, rng).clip(np.finfo(float).tiny, np.nextafter(1, 0))
+        return np.where(chance < self.one, 1.0, (chance < self.above_zero) * between)
