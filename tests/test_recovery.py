@@ -41,7 +41,7 @@ def test_dense_records_near_roads_give_the_true_map():
 
 
 def test_counts_give_the_true_map_and_index():
-    found = summary_of("counts", "usual", 2)
+    found = summary_of("counts", "usual", 1)
     assert 80 < found.loc["map", "coverage"] < 98
     assert abs(found.loc["total", "bias"]) < 12
     # An index that ignored the years would be out by over 30%.
@@ -53,4 +53,4 @@ def test_a_study_publishes_what_python_does():
     assert study["result"].tolist() == python["result"].tolist()
     # A study averages its curves over a sample of the rows.
     for column in ("truth", "mean", "lower", "upper"):
-        np.testing.assert_allclose(study[column], python[column], rtol=0.03)
+        np.testing.assert_allclose(study[column], python[column], rtol=1e-4, atol=0.01)

@@ -23,13 +23,15 @@ class Smooth(BasisTerm):
     """`s(x)`, or `s(x, k=knots)`: a natural cubic spline with a penalty on its second derivative.
 
     It is a straight line plus curves whose coefficients share one learned sd. All average zero
-    over the training rows, and go on straight beyond them.
+    over the training rows, and go on straight beyond them, or stay level under a log link.
     """
 
     count: int = KNOTS
     knots: tuple[float, ...] = ()
     # (knot, coefficient): the height of the line and then of each curve.
     heights: tuple[tuple[float, ...], ...] = ()
+    # The slope at each end is poorly known, and a log link would turn it into explosive growth.
+    has_level_ends: bool = False
 
     kind = "s"
 
@@ -67,11 +69,17 @@ class Smooth(BasisTerm):
         curves /= np.sqrt(np.square(spline @ curves).sum(axis=1).mean())
         heights = np.column_stack([lines[:, 1], curves])
         return replace(
-            self, knots=tuple(knots.tolist()), heights=tuple(map(tuple, heights.tolist()))
+            self,
+            knots=tuple(knots.tolist()),
+            heights=tuple(map(tuple, heights.tolist())),
+            has_level_ends=design.family.link.is_log,
         )
 
     def basis(self, *values: np.ndarray) -> np.ndarray:
-        return _natural_spline(np.array(self.knots), *values) @ np.array(self.heights)
+        [x] = values
+        if self.has_level_ends:
+            x = x.clip(self.knots[0], self.knots[-1])
+        return _natural_spline(np.array(self.knots), x) @ np.array(self.heights)
 
     def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         basis = self.basis(*self.arguments(training.design, training.rows.x))

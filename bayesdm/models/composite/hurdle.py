@@ -15,6 +15,7 @@ from bayesdm.formula.preparation import Training, require_table
 from bayesdm.formula.response import check_response
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.formula.terms.linear import LinearTerm
+from bayesdm.formula.terms.smooth import Smooth
 from bayesdm.models.chains import Plan
 from bayesdm.models.composite.composed import ComposedSpecification
 from bayesdm.models.composite.parts import (
@@ -217,7 +218,12 @@ def _with_own_ranges(training: Training) -> Training:
         else p
         for p, x in zip(training.design.predictors, training.rows.x, strict=True)
     )
-    return replace(training, design=replace(training.design, predictors=predictors))
+    design = replace(training.design, predictors=predictors)
+    terms = tuple(
+        term.learn(design, training.table, training.rows.x) if isinstance(term, Smooth) else term
+        for term in design.terms
+    )
+    return replace(training, design=replace(design, terms=terms))
 
 
 def _whole_training(presence: Training, amount: Training, table: pd.DataFrame) -> Training:

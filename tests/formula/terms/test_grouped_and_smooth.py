@@ -79,6 +79,28 @@ def test_a_line_and_a_smooth_beside_trees_find_their_curves_and_the_line_goes_on
     np.testing.assert_allclose(bd.predict(fit, new, **QUIET)["mean"], truth(new), atol=0.35)
 
 
+def test_a_smooth_under_a_log_link_does_not_explode_beyond_the_data(tmp_path):
+    rng = np.random.default_rng(0)
+    tows = pd.DataFrame({"depth": rng.uniform(50, 150, 150)})
+    tows["kg"] = rng.gamma(2, 10 * np.exp(-(((tows["depth"] - 100) / 40) ** 2)))
+    fit = bd.GLM("kg ~ s(depth)", family="gamma").refit(tows, 0, chains=1, tune=50, draws=200)
+    bd.save(fit, tmp_path / "fit.nc")
+    new = pd.DataFrame({"depth": [100, tows["depth"].max(), 600]})
+    peak, end, beyond = bd.predict(bd.load(tmp_path / "fit.nc"), new, **QUIET)["mean"].values
+    assert 15 < peak < 25 and 2 < end < 8
+    assert beyond == pytest.approx(end)
+
+
+def test_a_smooth_of_amounts_ends_where_the_catches_do():
+    rng = np.random.default_rng(0)
+    tows = pd.DataFrame({"depth": rng.uniform(50, 600, 400)})
+    tows["kg"] = (tows["depth"] < 150) * rng.gamma(1, 20, 400)
+    model = bd.Hurdle(bd.Logistic("kg ~ depth"), bd.GLM("kg ~ s(depth)", family="gamma"))
+    fit = model.refit(tows, 0, chains=1, tune=50, draws=200)
+    amounts = bd.predict(fit, tows, component="amount", **QUIET)["mean"]
+    assert 10 < amounts.min() < amounts.max() < 40
+
+
 def test_a_smooth_has_the_penalty_of_a_smoothing_spline_and_straight_ends(plots):
     smooth = bd.GLM("growth ~ s(rain, 7)").prepare(plots).design.terms[-1]
     x = np.linspace(smooth.knots[0] - 1, smooth.knots[-1] + 1, 5000)
