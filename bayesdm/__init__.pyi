@@ -34,6 +34,8 @@ from .models.baselines.maxent import MaxEnt as MaxEnt
 from .models.baselines.specification import BRT as BRT
 from .models.baselines.specification import RandomForest as RandomForest
 from .models.cart.specification import CART as CART
+from .models.composite.counts import DistanceSampling as DistanceSampling
+from .models.composite.counts import NMixture as NMixture
 from .models.composite.hurdle import Hurdle as Hurdle
 from .models.composite.joint import Composite as Composite
 from .models.composite.occupancy import Occupancy as Occupancy
@@ -48,6 +50,7 @@ from .observation.model import Component as Component
 from .observation.model import Conditional as Conditional
 from .observation.model import ObservationModel as ObservationModel
 from .observation.values import ArrayFunctions as ArrayFunctions
+from .posterior.detection_function import detection_function as detection_function
 from .posterior.diagnostics import diagnose as diagnose
 from .posterior.field_maps import predict_field as predict_field
 from .posterior.fit import level_fits as level_fits

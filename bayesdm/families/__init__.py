@@ -4,6 +4,7 @@ from bayesdm.families.bernoulli import Bernoulli
 from bayesdm.families.beta import Beta
 from bayesdm.families.binomial import Binomial
 from bayesdm.families.categorical import Categorical
+from bayesdm.families.detection_scale import DetectionScale
 from bayesdm.families.family import Family
 from bayesdm.families.gamma import Gamma
 from bayesdm.families.gaussian import Gaussian
@@ -30,6 +31,7 @@ FAMILIES: dict[str, type[Family]] = {
         Beta,
         Binomial,
         Categorical,
+        DetectionScale,
         Gamma,
         Gaussian,
         GeneralisedGamma,

@@ -34,6 +34,8 @@ MODEL_NAMES = (
     "MaxEnt",
     "Occupancy",
     "Hurdle",
+    "NMixture",
+    "DistanceSampling",
     "Composite",
     "Ensemble",
 )

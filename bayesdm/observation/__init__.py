@@ -4,13 +4,15 @@ import dataclasses
 import json
 
 from bayesdm.formula.design import as_tuples
+from bayesdm.observation.distance_sampling import Distances
 from bayesdm.observation.hurdle import ZerosAndAmounts
 from bayesdm.observation.model import ObservationModel
+from bayesdm.observation.n_mixture import RepeatedCounts
 from bayesdm.observation.occupancy import SingleSeason
 from bayesdm.support.labels import suggestion
 
 OBSERVATION_MODELS: dict[str, type[ObservationModel]] = {
-    model.kind: model for model in (SingleSeason, ZerosAndAmounts)
+    model.kind: model for model in (Distances, RepeatedCounts, SingleSeason, ZerosAndAmounts)
 }
 
 

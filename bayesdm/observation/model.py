@@ -159,6 +159,10 @@ class ObservationModel(ABC):
         is_of_sites = self.component(name).is_of_sites
         return survey.table.iloc[survey.first_rows] if is_of_sites else survey.table
 
+    def family_of(self, name: str, family: Family) -> Family:
+        """A component's family, with any settings that this model decides."""
+        return family
+
     def typical_states(self, name: str, survey: Survey) -> np.ndarray:
         """(row,): a rough guess at a component that is no chance, on which its priors centre."""
         return survey.maxima(survey.y) if self.component(name).is_of_sites else survey.y.copy()
@@ -209,6 +213,14 @@ class ObservationModel(ABC):
     def mapped_parameters(self, values: Values) -> Any:
         """(row, draw): those of the whole model's family, if the components give it any."""
         return None
+
+    def why_no_total(self, survey: Survey, values: Values) -> str | None:
+        """The cause and the remedy, if the training survey does not bound what is mapped."""
+        return None
+
+    def doubts(self, survey: Survey, values: Values) -> list[str]:
+        """What a user must hear of a new fit, beyond how well its chains mixed."""
+        return []
 
     def sample_of(self, name: str, table: pd.DataFrame, variables: Variables) -> pd.DataFrame:
         """The rows of a survey's table by which one component can be scored alone."""

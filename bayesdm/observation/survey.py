@@ -1,6 +1,6 @@
 """A table whose rows are grouped into units, such as the visits to each site."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -47,6 +47,13 @@ class Survey:
         rows = len(self.y)
         entries = np.ones(rows), (self.unit_of_row, np.arange(rows))
         return sparse.csr_array(entries, (len(self), rows))
+
+    def remembered[T](self, compute: Callable[["Survey"], T]) -> T:
+        """`compute(self)`, worked out once, since a sampler asks for it at every step."""
+        known = vars(self).setdefault("_remembered", {})
+        if compute not in known:
+            known[compute] = compute(self)
+        return known[compute]
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """(unit, ...) from (row, ...)."""

@@ -78,6 +78,17 @@ class ArrayFunctions:
         top = values.max(axis=axis, keepdims=True)
         return self.module.log(self.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
 
+    def logsumexp_within(self, values: Any, segment: np.ndarray) -> Any:
+        """(segment, draw) from (row, draw), where `segment` counts up from 0 along the rows."""
+        starts = np.flatnonzero(np.diff(segment, prepend=-1))
+        top = np.maximum.reduceat(values, starts)
+        return np.log(np.add.reduceat(np.exp(values - top[segment]), starts)) + top
+
+    def erfc(self, values: Any) -> Any:
+        from scipy.special import erfc
+
+        return erfc(values)
+
     def sums(self, survey: Survey, values: Any) -> Any:
         """(unit, draw) from (row, draw)."""
         return survey.sums(values)

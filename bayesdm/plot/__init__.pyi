@@ -20,6 +20,7 @@ from .scores import comparison as comparison
 from .scores import fitted_by_class as fitted_by_class
 from .scores import roc as roc
 from .scores import tss as tss
+from .surveys import detection_function as detection_function
 from .surveys import histories as histories
 from .surveys import total as total
 from .transfer_maps import novelty as novelty

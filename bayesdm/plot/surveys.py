@@ -1,5 +1,7 @@
 """Plots of what surveys give: detection histories, and totals through time."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -69,4 +71,32 @@ def total(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     ax.set_ylim(bottom=min(0, ax.get_ylim()[0]))
     if others:
         ax.legend(title=style.plain_text(", ".join(map(str, others))), frameon=False)
+    return ax
+
+
+def detection_function(result: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """Plot `bayesdm.detection_function` over the distances at which groups were found.
+
+    Examples
+    --------
+    >>> import bayesdm as bd
+    >>> import pandas as pd
+    >>> rows = pd.DataFrame({"near": [0, 100] * 40, "far": [100, 200] * 40, "count": [2, 2] * 40})
+    >>> model = bd.DistanceSampling(bd.GLM("count ~ 1"), bd.GLM("count ~ 1"), bands=("near", "far"))
+    >>> fit = model.fit(rows.assign(site=rows.index // 2), chains=1, thin=2, random_seed=1)
+    >>> bd.plot.detection_function(bd.detection_function(fit)).get_xlabel()
+    'Distance (m)'
+    """
+    if "share_found" not in getattr(result, "variables", ()):
+        raise TypeError("plot.detection_function takes what bayesdm.detection_function returns.")
+    layout.require_dims(result["mean"], ["distance"])
+    ax, distance, near = style.axes(ax, (5.5, 3.6)), result["distance"], result["near"]
+    bars: dict[str, Any] = {"align": "edge", "color": "0.85", "edgecolor": "0.5"}
+    ax.bar(near, result["observed"], result["far"] - near, label="Share found", **bars)
+    label = f"Fitted, with {100 * result.attrs['ci_prob']:g}% interval"
+    ax.fill_between(distance, result["lower"], result["upper"], color=style.SKY, alpha=0.5)
+    ax.plot(distance, result["mean"], color="black", label=label)
+    ax.set(xlabel=f"Distance ({distance.attrs['units']})", ylabel="Probability of detection")
+    ax.set_xlim(0, float(distance[-1]))
+    ax.legend(frameon=False)
     return ax

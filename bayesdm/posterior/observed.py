@@ -43,6 +43,10 @@ class Observed:
         """The table with a row for each observation, in their order."""
         return table
 
+    @classmethod
+    def require_total(cls, fit: Fit) -> None:
+        """Raise if the data leave the level of the predictions unbounded."""
+
     def __len__(self) -> int:
         return len(self.y)
 

@@ -16,6 +16,7 @@ from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.new_data import NewData, as_new_data, over_region, with_times
+from bayesdm.posterior.observations import observed_kind
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.region import AREA_REMEDY, NEGLIGIBLE_SHARE, cell_areas, maps_among
 from bayesdm.posterior.summary import check_probability, summarise
@@ -97,6 +98,7 @@ def total(
             "This is one term of a model, on the link scale, so its values do not add up to a "
             "total. Compute the expected response from predict_draws, and sum that."
         )
+    observed_kind(fit).require_total(fit)
     if isinstance(new, pd.DataFrame):
         sums = _over_table(fit, new, area, by)
     elif by is None:

@@ -7,11 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesdm.formula.encoding import encode_table
 from bayesdm.observation.model import ObservationModel
 from bayesdm.observation.survey import Survey
 from bayesdm.observation.values import NUMPY, ComponentValues, Values
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observed import Encoder, Observed
+
+_DRAWS_FOR_CHECKS = 200
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,21 @@ class ObservedUnits(Observed):
         survey = model.survey(table, design.response)
         model.check_columns(model.mapped[0], survey, design.needed_columns)
         return model.unit_table(survey, design)
+
+    @classmethod
+    def for_checks(cls, fit: Fit) -> Self:
+        """The training units, under every term and a few of the draws."""
+        whole = fit.with_options(include_group=True, include_field=True)
+        return cls.of(whole.thinned(_DRAWS_FOR_CHECKS), None, encode_table)
+
+    @classmethod
+    def require_total(cls, fit: Fit) -> None:
+        units = cls.for_checks(fit)
+        if reason := units.model.why_no_total(units.survey, units.values):
+            raise ValueError(reason)
+
+    def doubts(self) -> list[str]:
+        return self.model.doubts(self.survey, self.values)
 
     def __getitem__(self, index: slice | np.ndarray) -> Self:
         return replace(super().__getitem__(index), survey=self.survey[index])

@@ -35,6 +35,14 @@ class _TensorFunctions(ArrayFunctions):
     def logsumexp(self, values: Any, axis: int) -> Any:
         return pt.logsumexp(values, axis=axis)
 
+    def logsumexp_within(self, values: Any, segment: np.ndarray) -> Any:
+        place = np.arange(len(segment)) - np.searchsorted(segment, segment)
+        padded = pt.full((segment[-1] + 1, place.max() + 1, 1), -np.inf)
+        return pt.logsumexp(padded[segment, place].set(values), axis=1)
+
+    def erfc(self, values: Any) -> Any:
+        return pt.erfc(values)
+
     def sums(self, survey: Survey, values: Any) -> Any:
         return pt.zeros((len(survey), values.shape[1]))[survey.unit_of_row].inc(values)
 

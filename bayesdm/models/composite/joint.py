@@ -25,6 +25,8 @@ from bayesdm.observation import observation_model_named
 from bayesdm.observation.model import Component, ObservationModel
 from bayesdm.observation.survey import Survey
 from bayesdm.posterior.diagnostics import warn_if_unreliable
+from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.units import ObservedUnits
 from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.support.labels import listing, require_names
 from bayesdm.support.nodata import without_nodata_codes
@@ -81,6 +83,8 @@ class VisitSpecification(ComposedSpecification):
         whole = self.assemble(prepared, fits)
         if not sampling.bulk:
             warn_if_unreliable(whole)
+            for doubt in ObservedUnits.for_checks(Fit(whole)).doubts():
+                warn(doubt)
         return whole
 
     def prepared(self, table: pd.DataFrame) -> Prepared:
@@ -119,8 +123,11 @@ class VisitSpecification(ComposedSpecification):
             table = table[table[response].notna()]
             table.attrs["left_out"] = table.attrs.get("left_out", {}) | {"no response": missing}
         family, first = family_named(model.response_family), next(iter(self.parts.values()))
-        classes = response_classes(table[response], family, first.parsed_formula.presence)
-        model = replace(model, classes=classes)
+        if family.is_binary:
+            classes = response_classes(table[response], family, first.parsed_formula.presence)
+            model = replace(model, classes=classes)
+        elif not model.encoded(table, response).any():
+            raise ValueError(f"{response!r} is 0 in every row, so there is nothing to learn.")
         survey, fixed = model.survey(table, response), list(self.named_columns.values())
         refuse_faults(
             Variables(response=response, family=family, predictors=()), table, survey.y, None
@@ -153,7 +160,9 @@ class VisitSpecification(ComposedSpecification):
             y = np.sign(observed[kept]) if len(observed) == len(rows) else training.y
             training = replace(training, y=y)
         table = training.table.set_axis(rows.index[kept])
-        training = replace(training, table=table, design=replace(training.design, unit=model.unit))
+        family = model.family_of(component.name, training.design.family)
+        design = replace(training.design, unit=model.unit, family=family)
+        training = replace(training, table=table, design=design)
         return PreparedPart(stated, own, training, lost_rows=tuple(lost))
 
     def _whole(

@@ -1,0 +1,156 @@
+"""Density from counts whose chance of detection falls with distance (Royle et al. 2004)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from bayesdm.families.detection_scale import DetectionScale
+from bayesdm.families.family import Family
+from bayesdm.observation.distances import Detections, DistanceColumns
+from bayesdm.observation.model import Component, Conditional, ObservationModel
+from bayesdm.observation.summed_out import given_the_others
+from bayesdm.observation.survey import Survey
+from bayesdm.observation.values import NUMPY, ArrayFunctions, ComponentValues, Values
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+
+
+@dataclass(frozen=True)
+class Distances(ObservationModel):
+    """A site is scored by its count of groups. `DistanceSampling` describes the fields."""
+
+    transect: str = "point"
+    key: str = "half_normal"
+    bands: tuple[Any, ...] | None = None
+    distance: str | None = None
+    truncation: float | None = None
+    distance_unit: str = "m"
+    length: str | None = None
+    length_unit: str | None = None
+    group_size: str | None = None
+
+    kind = "distance_sampling"
+    components = (
+        Component("density", ("poisson", "negative_binomial"), True, subject="density per km²"),
+        Component("scale", ("detection_scale",), True, subject="scale of detection"),
+    )
+    response_family = "poisson"
+
+    @cached_property
+    def _columns(self) -> DistanceColumns:
+        return DistanceColumns(*(getattr(self, each.name) for each in fields(DistanceColumns)))
+
+    def detections(self, survey: Survey) -> Detections:
+        return survey.remembered(self._columns)
+
+    def check_columns(self, name: str, survey: Survey, columns: Sequence[str]) -> None:
+        super().check_columns(name, survey, columns)
+        found = self.detections(survey)
+        if (found.near == found.inner).all() and (found.far == found.outer).all():
+            raise ValueError("One band cannot show how detection falls. Give two or more.")
+
+    def family_of(self, name: str, family: Family) -> Family:
+        if name == "density":
+            return family
+        return DetectionScale(family.link, self.key == "hazard_rate", bool(self.group_size))
+
+    def typical_states(self, name: str, survey: Survey) -> np.ndarray:
+        found = self.detections(survey)
+        if name == "scale":
+            return found.outer * np.linspace(0.4, 0.6, len(survey))
+        # As if half of the groups were found. The priors' centre needs no more than the average.
+        area = found.effort[:, 0] * self.width(found.inner, found.outer)
+        return np.ceil(2 * survey.sums(survey.y + found.companions[:, 0]) / area)
+
+    def width(self, near: Any, far: Any) -> Any:
+        """The integral over a band, were every animal in it found."""
+        return (far**2 - near**2) / 2 if self.transect == "point" else far - near
+
+    def chance(self, distance: Any, scale: Any, shape: Any, xp: ArrayFunctions = NUMPY) -> Any:
+        """Of finding a group at this distance."""
+        if shape is None:
+            return xp.exp(-((distance / scale) ** 2) / 2)
+        return -xp.expm1(-xp.exp(xp.minimum(shape * (xp.log(scale) - xp.log(distance)), 50)))
+
+    def integral(self, near: Any, far: Any, scale: Any, shape: Any, xp: ArrayFunctions) -> Any:
+        """Of the chance over a band; about a point, times the distance."""
+        if shape is None and self.transect == "point":
+            rest = -xp.expm1(-self.width(near, far) / scale**2)
+            return scale**2 * self.chance(near, scale, None, xp) * rest
+        if shape is None:
+            inner, outer = (xp.erfc(end / scale / 2**0.5) for end in (near, far))
+            return scale * (np.pi / 2) ** 0.5 * (inner - outer)
+        # Gauss-Legendre quadrature, with more nodes near the observer, where the chance falls.
+        share = ((_NODES + 1) / 2)[:, None, None]
+        distance, step = near + (far - near) * share**2, (far - near) * share
+        weights = _WEIGHTS[:, None, None] * step * (distance if self.transect == "point" else 1)
+        return (weights * self.chance(distance, scale, shape, xp)).sum(axis=0)
+
+    def scalars(self, values: Values) -> dict[str, Any]:
+        scale = values["scale"]
+        named = isinstance(scale.parameters, dict)
+        return scale.parameters if named else scale.family.unpacked(scale.parameters)
+
+    def _exposure(self, survey: Survey, values: Values, xp: ArrayFunctions) -> tuple[Any, Any]:
+        """(site, draw): the whole integral, and the log of the groups found for a density of 1."""
+        found, own = self.detections(survey), self.scalars(values)
+        whole = self.integral(found.inner, found.outer, values["scale"].mean, own.get("shape"), xp)
+        return whole, xp.log(found.effort * whole / (1 + own.get("companions", 0)))
+
+    def expected_statistic(self, survey: Survey, values: Values) -> np.ndarray:
+        return values["density"].mean * np.exp(self._exposure(survey, values, NUMPY)[1])
+
+    def log_likelihood(self, survey: Survey, values: Values, xp: ArrayFunctions) -> Any:
+        """The count of each site, times how its groups fall among the distances."""
+        found, own, density = self.detections(survey), self.scalars(values), values["density"]
+        whole, exposure = self._exposure(survey, values, xp)
+        groups, counts = survey.y[:, None], survey.sums(survey.y)[:, None]
+        scale, shape = values["scale"].mean[survey.unit_of_row], own.get("shape")
+        if self.bands is None:
+            chance = self.chance(found.far, scale, shape, xp)
+            # A bird right at the point has density 0 for any scale, which would blank the site.
+            share = chance * (found.far.clip(found.outer / 1e3) if self.transect == "point" else 1)
+        else:
+            share = self.integral(found.near, found.far, scale, shape, xp)
+            chance = share / self.width(found.near, found.far)
+        by_row = groups * xp.log(share) - gammaln(groups + 1)
+        if self.group_size:
+            by_row = by_row + _log_density_of_sizes(found.companions, groups, chance, own, xp)
+        thinned = ComponentValues(density.family, density.eta + exposure, density.parameters)
+        of_count = xp.log_density(thinned, counts) + gammaln(counts + 1)
+        return of_count - counts * xp.log(whole) + xp.sums(survey, by_row)
+
+    def simulate(self, survey: Survey, values: Values, rng: np.random.Generator) -> np.ndarray:
+        """A site's whole count stands in its first row, since new distances need new rows."""
+        density, mean = values["density"], self.expected_statistic(survey, values)
+        counts = np.zeros((len(survey.y), mean.shape[1]), int)
+        counts[survey.first_rows] = density.family.simulate(mean, density.parameters, None, rng)
+        return counts
+
+    def draw_states(
+        self, survey: Survey, values: Values, rng: np.random.Generator
+    ) -> dict[str, Conditional]:
+        return {}
+
+    def summed_out(self, name: str, survey: Survey, values: Values) -> Conditional:
+        if name == "scale":
+            return given_the_others(self, name, survey, values)
+        return Conditional(
+            survey.sums(survey.y), offset=self._exposure(survey, values, NUMPY)[1][:, 0]
+        )
+
+
+def _log_density_of_sizes(
+    companions: np.ndarray, groups: np.ndarray, chance: Any, own: dict[str, Any], xp: ArrayFunctions
+) -> Any:
+    """Negative binomial. Large groups are found farther off, so size grows as the chance falls."""
+    count = np.maximum(groups, 1)
+    mean = count * own["companions"] * own["size_bias"] ** (1 - chance)
+    alpha = count * own["companions_alpha"]
+    ways = xp.gammaln(alpha + companions) - xp.gammaln(alpha) - gammaln(companions + 1)
+    odds = companions * xp.log(mean / (alpha + mean)) - alpha * xp.log1p(mean / alpha)
+    return (groups > 0) * (ways + odds)
