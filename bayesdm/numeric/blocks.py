@@ -76,6 +76,11 @@ class Block:
     def size(self) -> int:
         return self.basis.shape[1]
 
+    @property
+    def repeated_basis(self) -> Any:
+        """If the coefficients are a field's at several times: that field's basis, at every row."""
+        return None
+
     def reported(self, draws: np.ndarray) -> xr.Dataset:
         """What the posterior holds, given the coefficients as (chain, draw, coefficient)."""
         dim = self.dim or f"{self.name}_dim"

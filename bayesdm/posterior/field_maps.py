@@ -1,7 +1,7 @@
 """The spatial field of a fit, by itself."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,7 @@ from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.new_data import NewData, as_new_data
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
+from bayesdm.support.labels import listing, require_names
 
 
 @for_each_level
@@ -23,15 +24,25 @@ def predict_field(
     new: NewData,
     ci_prob: float = 0.9,
     *,
+    field: str | None = None,
     component: str | None = None,
     random_seed: int = 0,
     cores: int | None = None,
     progressbar: bool = True,
 ) -> xr.Dataset:
-    """Summarise the posterior of `field()` alone, on the link scale; arguments are as in `predict`.
+    """Summarise the posterior of the fields alone, on the link scale.
 
-    A table needs only its coordinates. On layers, a cell that lacks a predictor stays empty. For
-    the prediction without the field, call `predict` with `include_field=False`.
+    A table needs only its coordinates, and its times if a field changes. On layers, a cell that
+    lacks a predictor stays empty. For the prediction without the fields, call `predict` with
+    `include_field=False`.
+
+    Parameters
+    ----------
+    field
+        The label of one field, such as "field_year", or "field_slope_depth" for a map of that
+        coefficient. By default it is the sum of the fields that are not slopes, or the only field.
+    idata, new, ci_prob, component, random_seed, cores, progressbar
+        As in `predict`.
 
     Returns
     -------
@@ -64,18 +75,37 @@ def predict_field(
             "This fit has no field of its own. Add field() to the formula, or if the fit is made "
             "of several, name one with component=."
         )
-    masks = [p for p in fit.design.predictors if isinstance(new, xr.Dataset) and p.name in new]
+    # Without the other terms' predictors, a time is read from its own column.
+    fields = [
+        replace(term, timeline=term.timeline and replace(term.timeline, is_predictor=False))
+        for term in _chosen(fields, field)
+    ]
+    times = {name for term in fields for name in term.time_columns}
+    layers = set(new.data_vars) - times if isinstance(new, xr.Dataset) else set()
+    masks = [p for p in fit.design.predictors if p.name in layers]
     result = map_rows(
-        partial(_summary, fields[0].effect(fit), ci_prob),
+        partial(_summary, [term.values(fit) for term in fields], ci_prob),
         replace(fit.design, terms=tuple(fields), predictors=tuple(masks)),
         new,
         dict.fromkeys(STATISTICS, Output()),
         fit.options,
         values_per_row=fit.n_draws,
     )
-    result.attrs = {"long_name": "spatial field", "scale": "link", "ci_prob": ci_prob}
+    name = f"local slope of {slope.name}" if (slope := fields[0].slope) else "spatial field"
+    result.attrs = {"long_name": name, "scale": "link", "ci_prob": ci_prob}
     return result.assign_attrs(is_signed=1)
 
 
-def _summary(effect: Effect, ci_prob: float, rows: Rows) -> dict[str, np.ndarray]:
-    return summarise(effect(rows), ci_prob)
+def _chosen(fields: list[Field], label: str | None) -> list[Field]:
+    by_label = {term.label: term for term in fields}
+    if label is not None:
+        require_names([label], by_label, "field")
+        return [by_label[label]]
+    levels = [term for term in fields if term.slope is None]
+    if not levels and len(fields) > 1:
+        raise ValueError(f"Slopes do not add up. Choose one of {listing(by_label)} with field=.")
+    return levels or fields
+
+
+def _summary(effects: list[Effect], ci_prob: float, rows: Rows) -> dict[str, np.ndarray]:
+    return summarise(reduce(np.add, (effect(rows) for effect in effects)), ci_prob)

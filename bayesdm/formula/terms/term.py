@@ -60,7 +60,11 @@ class Effect(ABC):
         return self(rows)
 
     def unseen_variance(self, rows: Rows) -> np.ndarray | None:
-        """(row, draw): the variance of what `expected` leaves out, or None if there is none."""
+        """(row, draw): the variance that `expected` leaves out at new places or groups, if any."""
+        return None
+
+    def drift_variance(self, rows: Rows) -> np.ndarray | None:
+        """(row, draw): the further variance that comes of a time at which nothing was fitted."""
         return None
 
     def averaged_variance(self, rows: Rows) -> np.ndarray | None:
@@ -93,7 +97,7 @@ class Term(ABC):
     # Its name in a saved fit, and the function that stands for it in a formula.
     kind: ClassVar[str]
     # What it explains, which names its part of a variance and the switch that leaves it out:
-    # "environment", "group", "field", "offset" or "bias".
+    # "environment", "group", "field", "walk", "offset" or "bias".
     role: ClassVar[str] = "environment"
     # Whether it is flat but for steps within the training range, as trees are.
     is_stepwise: ClassVar[bool] = False
@@ -151,6 +155,11 @@ class Term(ABC):
         """Those that are read where new rows have them."""
         return ()
 
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        """Those of its columns along which it follows a process in time."""
+        return ()
+
     def __str__(self) -> str:
         """As a formula spells it."""
         return f"{self.kind}({', '.join(map(quoted, (*self.predictors, *self.columns)))})"
@@ -173,6 +182,10 @@ class Term(ABC):
 
     def learn(self, design: Variables, table: pd.DataFrame, x: np.ndarray) -> Self:
         """A copy with whatever it takes from the training rows, such as levels or knots."""
+        return self
+
+    def beside(self, terms: Sequence["Term"], rows: Rows) -> Self:
+        """A copy that suits the formula's other terms, once all have learned or been refined."""
         return self
 
     def encode(self, source: Source) -> dict[str, np.ndarray]:

@@ -78,9 +78,9 @@ class FieldBlock(Block):
     @property
     def hyperparameters(self) -> dict[str, float]:
         return {
-            "field_sd": self.sd,
-            "field_range": self.first_shape.range,
-            "field_smoothness": self.first_shape.smoothness,
+            f"{self.name}_sd": self.sd,
+            f"{self.name}_range": self.first_shape.range,
+            f"{self.name}_smoothness": self.first_shape.smoothness,
         }
 
     @cached_property
@@ -92,11 +92,12 @@ class FieldBlock(Block):
     def priors(self) -> dict[str, str]:
         limits = (f"{lowest:.3g} {self.units}".strip() for lowest in self.lowest_ranges)
         tails = " or, as likely, ".join(f"P(range < {limit}) = {TAIL}" for limit in limits)
+        cut = f"cut off at {self.longest_range:,.4g}"
         return {
             self.name: f"Matérn, on {self.size:,} knots",
-            "field_sd": f"penalised complexity, P(sd > {self.highest_sd:.3g}) = {TAIL}",
-            "field_range": f"penalised complexity, {tails}, cut off at {self.longest_range:,.4g}",
-            "field_smoothness": f"LogNormal(mu=0, sigma={LOG_SMOOTHNESS_SD})",
+            f"{self.name}_sd": f"penalised complexity, P(sd > {self.highest_sd:.3g}) = {TAIL}",
+            f"{self.name}_range": f"penalised complexity, {tails}, {cut}",
+            f"{self.name}_smoothness": f"LogNormal(mu=0, sigma={LOG_SMOOTHNESS_SD})",
         }
 
     def log_prior(self, hyperparameters: np.ndarray) -> float:
