@@ -25,6 +25,8 @@ def decompose_uncertainty(forecast: xr.Dataset) -> xr.Dataset:
           With several, each has its own, such as `group_year_var`.
         - `field_var`, `linear_var` and the like: each further term's share of the variance over
           draws, which `param_var` then lacks, and of what the fit has not seen.
+        - `drift_var`, with a walk or a field in time: what their processes add at times that were
+          not fitted.
         - `model_var`, for an `Ensemble`: the variance of its members' means.
         - `temporal_var`, with AR(1) errors: the error built up before the last step.
         - `residual_var`: the family's mean variance about m.

@@ -12,6 +12,7 @@ _LABELS = {
     "env_var": "Drivers",
     "group_var": "New group",
     "field_var": "Spatial field",
+    "drift_var": "Drift in time",
     "linear_var": "Linear terms",
     "model_var": "Disagreement of models",
     "temporal_var": "Autocorrelation",

@@ -13,7 +13,7 @@ from bayesdm.forecasting.mixture import Mixture
 from bayesdm.forecasting.noise import Noise
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.term import Effect
+from bayesdm.formula.terms.term import DRIFT, Effect
 from bayesdm.interpret.perturbation import DividedForest
 from bayesdm.posterior.addends import Addend, addends
 from bayesdm.posterior.fit import Fit
@@ -102,8 +102,9 @@ class Propagator:
     def labels_with_parts(self) -> list[str]:
         """Of the terms that have a part of the variance to themselves."""
         effects = self.predictors[0].effects.items()
-        unseen = [k for k, v in effects if type(v).unseen_variance is not Effect.unseen_variance]
-        return list(dict.fromkeys([*unseen, *(addend.label for addend in self.addends[0])]))
+        labels = [k for k, v in effects if type(v).unseen_variance is not Effect.unseen_variance]
+        labels += [addend.label for addend in self.addends[0]]
+        return list(dict.fromkeys([*labels, *([DRIFT] if self.design.timelines else [])]))
 
     def each_piece(
         self, summary: Callable[[Piece], dict[str, np.ndarray]], rows: Rows
@@ -156,7 +157,7 @@ class Propagator:
             varying, noisy_unseen = self._over_batches(noisy, perturbed, self.noise.count)
             is_as_precise = varying.itemsize >= eta.itemsize
             eta = np.add(varying, eta, out=varying if is_as_precise else None)
-            unseen |= noisy_unseen
+            unseen |= {k: variance + unseen.get(k, 0) for k, variance in noisy_unseen.items()}
         return self._by_unit(eta), {label: self._by_unit(v) for label, v in unseen.items()}
 
     def _over_batches(

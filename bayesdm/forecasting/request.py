@@ -15,7 +15,8 @@ from bayesdm.forecasting.propagation import Piece, Propagator, batch_fits
 from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.sources import TableSource
 from bayesdm.geo.crs import parse_crs
-from bayesdm.posterior.autoregression import Clock, as_times
+from bayesdm.posterior.autoregression import Clock
+from bayesdm.support.times import as_times
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import first_fit
@@ -173,7 +174,8 @@ def read_request(
         )
     new = with_group(fit.whole_design, with_index_columns(as_new_data(new)), shared.group)
     is_table = isinstance(new, pd.DataFrame)
-    time = time or fit.error_time or ("time" if "time" in _names(new) else None)
+    times = [*(term.column for term in fit.design.timelines), "time"]
+    time = time or fit.error_time or next((name for name in times if name in _names(new)), None)
     if isinstance(new, pd.DataFrame) and new.empty:
         raise ValueError("The table is empty, so there is nothing to forecast.")
     by = idata.attrs.get("by")

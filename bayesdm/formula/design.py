@@ -18,6 +18,8 @@ from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms import saved_class
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.term import Term
+from bayesdm.formula.terms.varying import Varying
+from bayesdm.formula.timeline import Timeline
 from bayesdm.formula.variables import Variables
 
 
@@ -47,6 +49,11 @@ class Design(Variables):
     def group_columns(self) -> list[str]:
         names = (name for term in self.all_terms if term.role == "group" for name in term.columns)
         return list(dict.fromkeys(names))
+
+    @property
+    def timelines(self) -> list[Timeline]:
+        """Of the terms that follow a process in time."""
+        return [t.timeline for t in self.all_terms if isinstance(t, Varying) and t.timeline]
 
     @property
     def other_columns(self) -> list[str]:

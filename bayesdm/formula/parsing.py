@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bayesdm.formula.factors import ALL_COLUMNS, Product, columns_of, quoted, spelt_product
 from bayesdm.formula.reader import TreeReader
 from bayesdm.formula.syntax import syntax_tree
+from bayesdm.formula.terms.field.term import with_distinct_labels
 from bayesdm.formula.terms.grouped import with_suffixes
 from bayesdm.formula.terms.term import Term, merged_terms
 from bayesdm.support.labels import require_names
@@ -82,7 +83,7 @@ def parse_formula(
         reader = TreeReader(text, [column for column in columns if column not in taken])
         products = reader.products(right)
     plain = tuple(product for product in products if product)
-    terms = with_suffixes(merged_terms(reader.terms))
+    terms = with_distinct_labels(with_suffixes(merged_terms(reader.terms)))
     first_with_label: dict[str, Term] = {}
     for term in terms:
         if (first := first_with_label.setdefault(term.label, term)) is not term:

@@ -140,6 +140,7 @@ class Plan:
         terms, settled = zip(
             *(t.refined(self.training, pilot, information) for t in old), strict=True
         )
+        terms = tuple(term.beside(terms, self.training.rows) for term in terms)
         return self.with_terms(terms), all(settled)
 
     def with_terms(self, terms: tuple[Term, ...]) -> "Plan":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.term import Term
+from bayesdm.formula.terms.term import DRIFT, Term
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.linear_predictor import LinearPredictor
 
@@ -33,8 +33,13 @@ def addends(fit: Fit) -> list[Addend]:
         return [Addend(term.label, term.role, term, whole.only([term.label])) for term in terms]
     roles = dict.fromkeys(term.role for term in fit.design.all_terms)
     roles.pop("environment")
-    without = {role: fit.predictor_of(fit.design.without({role})) for role in roles}
-    return [Addend(role, role, None, whole, without[role]) for role in roles]
+    found, design = [], fit.design
+    if design.timelines:
+        design = design.without({DRIFT})
+        drifting, whole = whole, fit.predictor_of(design)
+        found.append(Addend(DRIFT, DRIFT, None, drifting, whole))
+    without = {role: fit.predictor_of(design.without({role})) for role in roles}
+    return [*(Addend(role, role, None, whole, without[role]) for role in roles), *found]
 
 
 def member_means(values: np.ndarray, member_of_draw: np.ndarray | None) -> np.ndarray:

@@ -9,32 +9,10 @@ import pandas as pd
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.grouped import Grouped
+from bayesdm.support.times import DAY
 
-_DAY = np.timedelta64(1, "D")
 # Over more steps than this, all but a sliver of rho's prior leaves no correlation.
 _LONGEST_SHORTEST_GAP = 12
-
-
-def as_times(values: Any, name: str) -> np.ndarray:
-    """Times as numbers or as datetime64."""
-    index = pd.Index(values)
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
-    # A climate model's calendar may have 30 February.
-    if len(index) and hasattr(index[0], "calendar"):
-        index = pd.Index(
-            [pd.Timestamp(t.year, t.month, 1, t.hour) + (t.day - 1) * _DAY for t in index]
-        )
-    if index.inferred_type in ("date", "datetime", "datetime64"):
-        index = pd.DatetimeIndex(pd.to_datetime(index, utc=True)).tz_localize(None)
-    if index.dtype.kind not in "iufM":
-        raise ValueError(
-            f"{name!r} must hold years, other numbers or dates, but its type is {index.dtype}. "
-            "Convert it with pandas.to_numeric or pandas.to_datetime."
-        )
-    if index.hasnans:
-        raise ValueError(f"{name!r} has missing values. Give every row a time.")
-    return np.array(index.to_numpy())
 
 
 @dataclass(frozen=True)
@@ -63,9 +41,9 @@ class Clock:
         if times.dtype.kind != "M":
             return times.astype(float)
         known = pd.DatetimeIndex(np.unique(self.times))
-        if known.is_month_end.all() or (np.ptp(known.day) <= 2 and np.ptp(known) >= 28 * _DAY):
+        if known.is_month_end.all() or (np.ptp(known.day) <= 2 and np.ptp(known) >= 28 * DAY):
             return times.astype("datetime64[M]").astype(float)
-        return (times - self.times.min()) / _DAY
+        return (times - self.times.min()) / DAY
 
 
 class Lags(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from bayesdm.families.links import Link
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.term import Effect, Term
+from bayesdm.formula.terms.term import DRIFT, Effect, Term
 from bayesdm.observation.values import ComponentValues, normal_average
 
 
@@ -64,8 +64,11 @@ class LinearPredictor:
         return self._sum(rows, lambda effect: effect.expected(rows))
 
     def unseen_variances(self, rows: Rows) -> dict[str, np.ndarray]:
-        """By term, (row, draw): the variance of what `expected` leaves out."""
+        """By term, (row, draw): the variance of what `expected` leaves out. Drift has its own."""
         found = {label: effect.unseen_variance(rows) for label, effect in self.effects.items()}
+        drifts = (effect.drift_variance(rows) for effect in self.effects.values())
+        if known := [variance for variance in drifts if variance is not None]:
+            found[DRIFT] = np.sum(known, axis=0)
         return {label: variance for label, variance in found.items() if variance is not None}
 
     def parameters(self, rows: Rows) -> np.ndarray | None:

@@ -62,11 +62,19 @@ def with_times[D: NewData](design: Design, new: D) -> D:
     if not isinstance(new, xr.Dataset) or not _has_times(new):
         return new
     time, parts = new["time"], {}
+    timelines = {line.column: line for line in design.timelines}
     for name in (*design.needed_columns, *design.optional_columns):
         has_years = _has_labels_like(design, name, _CALENDAR_YEAR)
+        if line := timelines.get(name):
+            # Dates, and times with fractions of a year, must not be rounded down to the year.
+            is_number = time.dtype.kind not in "MO"
+            if line.are_dates or (is_number and line.labels.dtype.kind == "f"):
+                parts |= {} if name in new.variables else {name: time.variable.to_base_variable()}
+                continue
+            has_years = all(_CALENDAR_YEAR.fullmatch(str(label)) for label in line.labels)
         if name == "time" and has_years and time.dtype.kind in "MO":
             raise ValueError(
-                "The groups of 'time' are years, but the layers' times are dates. Give the layers "
+                "The model's 'time' holds years, but the layers' times are dates. Give the layers "
                 "years, with layers.assign_coords(time=layers['time'].dt.year)."
             )
         if name not in new.variables and (has_years or time_gives(new, name)):

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from bayesdm.formula.rows import Rows
+from bayesdm.formula.terms.term import DRIFT
 from bayesdm.posterior.addends import Addend, addends, member_means, shares_of
 from bayesdm.posterior.blocks import row_blocks
 from bayesdm.posterior.contents import example_rows
@@ -69,7 +70,7 @@ def _parts(fit: Fit) -> dict[str, np.ndarray]:
     (joint, main, *others), disagreement = _variances_over_rows(fit, beside)
     parts, environment = {"environment": main}, ["environment"]
     for addend, over_rows in zip(beside, others, strict=True):
-        if addend.role == "offset":
+        if addend.role in ("offset", DRIFT):
             continue
         own = addend.term and addend.term.variance(fit, fit.rows, fit.weights)
         parts[addend.label] = over_rows if own is None else own

@@ -39,3 +39,8 @@ class Stream:
         seeds = ([self.random_seed, key, chain, *further, *self.owner] for chain in self.chains)
         count = self.draws.max() + 1
         return np.concatenate([draw(np.random.default_rng(s), count)[self.draws] for s in seeds])
+
+    def normals_at(self, time: float, *shape: int) -> np.ndarray:
+        """(draw, *shape): standard normals that belong to this time and this shape."""
+        key = digest(repr(float(time)))
+        return self.by_draw(lambda rng, count: rng.standard_normal((count, *shape)), key, *shape)

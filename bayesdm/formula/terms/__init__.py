@@ -9,6 +9,7 @@ from bayesdm.formula.terms.offset import Offset
 from bayesdm.formula.terms.smooth import Smooth
 from bayesdm.formula.terms.term import Term
 from bayesdm.formula.terms.trees import Trees
+from bayesdm.formula.terms.walk import Walk
 
 TERMS: dict[str, type[Term]] = {
     term.kind: term
@@ -21,6 +22,7 @@ TERMS: dict[str, type[Term]] = {
         Offset,
         Smooth,
         Trees,
+        Walk,
     )
 }
 

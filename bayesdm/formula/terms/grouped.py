@@ -27,7 +27,7 @@ _EVERY_ID = -(2**62)
 # With a log link, a new group's sd is at most this, or else this share of the known groups' range.
 _USUAL_LOG_SD, _SHARE_OF_RANGE = 1.5, 0.6
 # Slopes turn about a predictor's zero, unless that is more than this many sds from its mean.
-_FARTHEST_PIVOT = 3
+FARTHEST_PIVOT = 3
 
 
 def _new_id(key: tuple[str, ...]) -> int:
@@ -135,7 +135,7 @@ class Grouped(Term):
         values = numeric_values(self, self.slope, design, x)
         if np.ptp(values) == 0:
             raise ValueError(f"{self.slope.name} never varies, so {self} has no slope. Drop it.")
-        is_far = abs(values.mean()) > _FARTHEST_PIVOT * values.std()
+        is_far = abs(values.mean()) > FARTHEST_PIVOT * values.std()
         return float(values.mean()) if self.has_intercepts and is_far else 0.0
 
     def encode(self, source: Source) -> dict[str, np.ndarray]:

@@ -15,6 +15,9 @@ from bayesdm.formula.sources import Source
 from bayesdm.formula.variables import Draws, TrainingRows, Variables
 from bayesdm.numeric.blocks import Block
 
+# What a process in time draws at times that were not fitted. It can be left out, as a role can.
+DRIFT = "drift"
+
 
 def posterior_name(*parts: str) -> str:
     """A name that netCDF can hold, from parts such as the names of columns."""
@@ -153,11 +156,6 @@ class Term(ABC):
     @property
     def optional_columns(self) -> tuple[str, ...]:
         """Those that are read where new rows have them."""
-        return ()
-
-    @property
-    def time_columns(self) -> tuple[str, ...]:
-        """Those of its columns along which it follows a process in time."""
         return ()
 
     def __str__(self) -> str:

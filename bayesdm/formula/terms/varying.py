@@ -11,7 +11,7 @@ from bayesdm.formula.factors import Factor, Product, columns_of
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.grouped import FARTHEST_PIVOT
-from bayesdm.formula.terms.term import Effect, Term, numeric_values, posterior_name
+from bayesdm.formula.terms.term import DRIFT, Effect, Term, numeric_values, posterior_name
 from bayesdm.formula.timeline import Timeline
 from bayesdm.formula.variables import Variables
 
@@ -24,6 +24,8 @@ class Varying(Term):
     slope: Factor | None = None
     # The value of the slope's predictor at which the term adds nothing.
     pivot: float = 0.0
+    # Without drift, a time that was not fitted has the mean of the process.
+    drifts: bool = True
 
     @staticmethod
     def parse_time_and_slope(time: Any, slope: Any) -> dict[str, Any]:
@@ -54,6 +56,9 @@ class Varying(Term):
     @property
     def predictors(self) -> tuple[str, ...]:
         return columns_of(self.products)
+
+    def without(self, roles: Collection[str]) -> Self | None:
+        return None if self.role in roles else replace(self, drifts=self.drifts and DRIFT not in roles)
 
     def without_predictors(self, names: Collection[str]) -> Self | None:
         return None if self.slope and self.slope.column in names else self

@@ -67,7 +67,7 @@ class Walk(Varying):
     def effect(self, fit: Draws) -> Effect:
         assert self.timeline is not None
         sd = fit.parameter(f"{self.label}_sd")
-        noise = partial(_normals, fit.stream(self.label), sd)
+        noise = partial(_normals, fit.stream(self.label), sd * self.drifts)
         path = Path("walk", self.timeline.steps, fit.parameter(self.label).T, None, noise)
         return self.with_slope(fit.design, WalkEffect(self, fit.design, path, sd))
 

@@ -12,7 +12,8 @@ from bayesdm.formula.preparation import Training
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.models.regression.coefficients import Regression
 from bayesdm.numeric.blocks import Block
-from bayesdm.posterior.autoregression import Lags, as_times, carried_share, series_lags
+from bayesdm.posterior.autoregression import Lags, carried_share, series_lags
+from bayesdm.support.times import as_times
 
 # The sampler needs some independent noise beside the errors. This share of their sd takes a part
 # in 10^8 from their variance, and leaves eight digits to the linear algebra.

@@ -86,11 +86,11 @@ class System:
         if known is None:
             band = scale * gram.band
             for block in self.layout.banded:
-                _add_precision(self._neighbours[block], roots[block], band, _NO_ROWS, 0)
+                add_precision(self._neighbours[block], roots[block], band, _NO_ROWS, 0)
             known = factor_band(band, scale * gram.border)
         corner, first = scale * gram.corner, self.layout.band_size
         for block in self.layout.bordering:
-            _add_precision(self._neighbours[block], roots[block], _NO_BAND, corner, first)
+            add_precision(self._neighbours[block], roots[block], _NO_BAND, corner, first)
         return factor_corner(known, corner)
 
     def penalty(self, coefficients: np.ndarray, roots: Roots) -> float:
@@ -143,7 +143,7 @@ def _transposed_times(
 
 
 @kernel
-def _add_precision(
+def add_precision(
     neighbours: np.ndarray, root: np.ndarray, band: np.ndarray, corner: np.ndarray, first: int
 ) -> None:
     """Add R'R to the band, or if that is empty to the corner, which starts at place `first`."""

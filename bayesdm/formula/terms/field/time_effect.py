@@ -43,7 +43,7 @@ class FieldInTimeEffect(Effect):
         order, stream = np.argsort(space.places), fit.stream(term.label)
         values = np.ascontiguousarray(np.moveaxis(fit.parameter(term.label)[order], 0, -1), "f4")
         rho = fit.parameter(f"{term.label}_rho")[order] if process == "ar1" else None
-        innovations = partial(_innovations, space, stream, order)
+        innovations = partial(_innovations, space, stream, order) if term.drifts else np.zeros_like
         phases = Path(
             "iid" if process == "iid" else "walk",
             np.zeros(1),
@@ -112,5 +112,6 @@ def _normals(stream: Stream, order: np.ndarray, count: int, time: float) -> np.n
 
 
 def _innovations(space: FieldEffect, stream: Stream, order: np.ndarray, time: float) -> np.ndarray:
-    # A further axis keeps these apart from the phases' numbers, even with as many knots as waves.
-    return space.from_prior(stream.normals_at(time, space.knots.n, 1)[order, :, 0].T)
+    # With one to spare or not, the count differs from the phases', and so the numbers do.
+    count = space.knots.n + (space.knots.n == WAVES)
+    return space.from_prior(_normals(stream, order, count, time)[: space.knots.n])

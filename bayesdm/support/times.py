@@ -1,0 +1,30 @@
+"""Times as numbers or as dates."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+DAY = np.timedelta64(1, "D")
+
+
+def as_times(values: Any, name: str) -> np.ndarray:
+    """Times as numbers or as datetime64."""
+    index = pd.Index(values)
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    # A climate model's calendar may have 30 February.
+    if len(index) and hasattr(index[0], "calendar"):
+        index = pd.Index(
+            [pd.Timestamp(t.year, t.month, 1, t.hour) + (t.day - 1) * DAY for t in index]
+        )
+    if index.inferred_type in ("date", "datetime", "datetime64"):
+        index = pd.DatetimeIndex(pd.to_datetime(index, utc=True)).tz_localize(None)
+    if index.dtype.kind not in "iufM":
+        raise ValueError(
+            f"{name!r} must hold years, other numbers or dates, but its type is {index.dtype}. "
+            "Convert it with pandas.to_numeric or pandas.to_datetime."
+        )
+    if index.hasnans:
+        raise ValueError(f"{name!r} has missing values. Give every row a time.")
+    return np.array(index.to_numpy())
