@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesdm.support.times import as_times
+from bayesdm.posterior.autoregression import as_times
 
 _TIME_NAME = re.compile(r"year|time|date|day|week|month|season|period|step|^(t|yr)$", re.IGNORECASE)
 
