@@ -12,8 +12,8 @@ from bayesdm.forecasting.forecasts import check_is_forecast
 from bayesdm.forecasting.horizon_rule import apply_rule
 from bayesdm.forecasting.horizon_text import summary_text, time_text
 from bayesdm.formula.columns import level_positions
-from bayesdm.support.times import as_times
 from bayesdm.support.labels import with_levels
+from bayesdm.support.times import as_times
 from bayesdm.support.warning import warn
 
 CAUSES = ("not reached", "width", "range")

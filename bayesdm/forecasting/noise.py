@@ -14,10 +14,10 @@ from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource
 from bayesdm.formula.terms.offset import Offset
 from bayesdm.formula.terms.term import Term
-from bayesdm.support.times import as_times
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.new_data import NewData
 from bayesdm.support.labels import listing, require_names
+from bayesdm.support.times import as_times
 
 type Correlation = pd.DataFrame | Mapping[tuple[str, str], float]
 

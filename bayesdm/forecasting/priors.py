@@ -13,10 +13,10 @@ from bayesdm.formula.columns import require_columns
 from bayesdm.formula.matrix import spread
 from bayesdm.interpret.ranking import importance
 from bayesdm.models.regression.prior import Prior
-from bayesdm.support.times import as_times
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import map_levels
 from bayesdm.support.labels import require_names
+from bayesdm.support.times import as_times
 
 
 def extract_priors(

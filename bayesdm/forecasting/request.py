@@ -16,7 +16,6 @@ from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.sources import TableSource
 from bayesdm.geo.crs import parse_crs
 from bayesdm.posterior.autoregression import Clock
-from bayesdm.support.times import as_times
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import first_fit
@@ -24,6 +23,7 @@ from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_in
 from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import require_names
+from bayesdm.support.times import as_times
 
 TABLE_POINTS, MAP_POINTS = 128, 32
 MAP_DRAWS_WITH_NOISE, MAP_DRAWS = 200, 1000

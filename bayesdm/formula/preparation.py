@@ -118,7 +118,9 @@ def prepare(
     check_background(design, table, x, y)
     check_bias(design, table, x)
     design = replace(design, terms=tuple(term.learn(design, table, x) for term in design.terms))
-    training = Training(design, table, with_inputs(design, x, TableSource(table)), y)
+    rows = with_inputs(design, x, TableSource(table))
+    design = replace(design, terms=tuple(term.beside(design.terms, rows) for term in design.terms))
+    training = Training(design, table, rows, y)
     _check_offset(training)
     return training
 

@@ -160,8 +160,9 @@ def _sum(terms: Iterable[Term], packed: np.ndarray, fixed: np.ndarray, live: np.
 
     def effect(term: Term) -> Effect:
         if isinstance(term, Field) and rows_checksum(rows) == draw.origin.rows:
-            basis = _bases(draw.origin.compressed, lambda: term.site_weights(rows)[0])
-            return _AsFitted(basis @ draw.parameters[term.label])
+            key = draw.origin.compressed, term.label
+            basis = _bases(key, lambda: term.basis(fit.design, rows))
+            return _AsFitted(basis @ draw.parameters[term.label].ravel())
         return term.effect(fit)
 
     return LinearPredictor(fit.design, {term.label: effect(term) for term in terms})(rows)[..., 0]

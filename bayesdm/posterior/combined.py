@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Term
+from bayesdm.formula.terms.varying import Varying
 from bayesdm.formula.variables import Draws
 from bayesdm.observation.model import ObservationModel
 from bayesdm.posterior.linear_predictor import LinearPredictor
@@ -117,6 +118,9 @@ class Combined(Term):
         design = self.designs[position]
         # These terms are from before fitting, which may have refined the component's own.
         fitted = {term.label: term for term in component.design.terms}
+        for term in design.terms_of(Varying):
+            own: Any = fitted[term.label]
+            fitted[term.label] = replace(own, drifts=term.drifts)
         terms = tuple(term if term.inner_terms else fitted[term.label] for term in design.terms)
         predictor = component.predictor_of(replace(design, terms=terms))
         return HeldPredictor(position, whole.design.predictors, predictor)

@@ -61,7 +61,8 @@ def with_times[D: NewData](design: Design, new: D) -> D:
     """Layers over time, with each time's year or month if the model reads it and they lack it."""
     if not isinstance(new, xr.Dataset) or not _has_times(new):
         return new
-    time, parts = new["time"], {}
+    time = new["time"]
+    parts: dict[str, xr.Variable] = {}
     timelines = {line.column: line for line in design.timelines}
     for name in (*design.needed_columns, *design.optional_columns):
         has_years = _has_labels_like(design, name, _CALENDAR_YEAR)

@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesdm.families.ordinal import Ordinal
 from bayesdm.formula.rows import Rows
+from bayesdm.formula.terms.field.term import Field
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
@@ -222,6 +223,14 @@ def field_note(fit: Fit) -> dict[str, str]:
         return {}
     if not fit.options.include_field:
         return {"field": "The spatial field is left out."}
+    processes = {t.process for t in fit.design.all_terms if isinstance(t, Field) and t.timeline}
+    if processes == {"iid"}:
+        return {
+            "field": "Each time's field is independent, so a time that was not fitted has a new "
+            "one, which is as uncertain at any lead."
+        }
+    if processes:
+        return {"field": "The field's process in time carries it to times that were not fitted."}
     return {"field": "The spatial field is held fixed: it is as fitted, at any time or scenario."}
 
 

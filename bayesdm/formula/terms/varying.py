@@ -58,7 +58,9 @@ class Varying(Term):
         return columns_of(self.products)
 
     def without(self, roles: Collection[str]) -> Self | None:
-        return None if self.role in roles else replace(self, drifts=self.drifts and DRIFT not in roles)
+        return (
+            None if self.role in roles else replace(self, drifts=self.drifts and DRIFT not in roles)
+        )
 
     def without_predictors(self, names: Collection[str]) -> Self | None:
         return None if self.slope and self.slope.column in names else self
@@ -73,7 +75,9 @@ class Varying(Term):
         if self.slope:
             values = numeric_values(self, self.slope, design, x)
             if np.ptp(values) == 0:
-                raise ValueError(f"{self.slope.name} never varies, so {self} has no slope. Drop it.")
+                raise ValueError(
+                    f"{self.slope.name} never varies, so {self} has no slope. Drop it."
+                )
             # A slope about the year 0 would be all intercept.
             if abs(values.mean()) > FARTHEST_PIVOT * values.std():
                 pivot = float(values.mean())

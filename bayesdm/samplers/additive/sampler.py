@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesdm.numeric.blocks import Block
 from bayesdm.samplers.additive.approximation import GaussianApproximation
+from bayesdm.samplers.additive.exchange import Exchange
 from bayesdm.samplers.additive.hyperparameters import HyperparameterMoves
 from bayesdm.samplers.additive.joint import JointMoves
 from bayesdm.samplers.additive.layout import plan_layouts
@@ -46,6 +47,11 @@ class AdditiveSampler:
             every = [Block("nothing", np.zeros((rows, 1)))]
         layouts = plan_layouts(every) if every else []
         self._joints = [JointMoves(layout, likelihood, rng) for layout in layouts]
+        self._exchanges = [
+            exchange
+            for exchange in Exchange.among(every)
+            if not any({exchange.fixed, exchange.changing} <= set(each.blocks) for each in layouts)
+        ]
         self._hyperparameters = {b: np.array([*b.hyperparameters.values()]) for b in blocks}
         self._roots = {
             b: b.precision_root(self._hyperparameters.get(b, np.zeros(0))) for b in every
@@ -131,6 +137,10 @@ class AdditiveSampler:
             self._draw_hyperparameters(joint)
             self._take_from(joint)
             self._move_along_lines(joint)
+        for exchange in self._exchanges:
+            exchange.draw(self._deviations, self._roots, self._rng)
+            # A new array makes `condition` read the coefficients again.
+            self._eta = self._eta.copy()
         if self._draws_parameters:
             self._draw_parameters()
         self._runs += 1

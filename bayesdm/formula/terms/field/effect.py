@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.field.block import PRIOR_NEIGHBOURS, STEP, grid_shape, same_place, site_weights
+from bayesdm.formula.terms.field.block import (
+    PRIOR_NEIGHBOURS,
+    STEP,
+    grid_shape,
+    same_place,
+    site_weights,
+)
 from bayesdm.formula.terms.term import Effect
 from bayesdm.formula.variables import Draws
 from bayesdm.numeric.jit import kernel
@@ -52,7 +58,13 @@ class FieldEffect(Effect):
 
     @classmethod
     def of(
-        cls, label: str, knots: np.ndarray, site_shape: Shape, gap: float, is_rationed: bool, fit: Draws
+        cls,
+        label: str,
+        knots: np.ndarray,
+        site_shape: Shape,
+        gap: float,
+        is_rationed: bool,
+        fit: Draws,
     ) -> Self:
         """Of a field that changes, this is its first time."""
         logs = np.log([fit.parameter(f"{label}_range"), fit.parameter(f"{label}_smoothness")])

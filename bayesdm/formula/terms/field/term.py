@@ -78,7 +78,11 @@ class Field(Varying):
 
     @classmethod
     def parse(
-        cls, arguments: Sequence[Factor | float], time: Any = None, process: Any = None, slope: Any = None
+        cls,
+        arguments: Sequence[Factor | float],
+        time: Any = None,
+        process: Any = None,
+        slope: Any = None,
     ) -> Self:
         names = tuple(a.column for a in arguments if isinstance(a, Factor) and a.is_bare)
         if len(arguments) not in (0, 2) or len(set(names)) != len(arguments):
