@@ -104,6 +104,16 @@ class Distances(ObservationModel):
     def expected_statistic(self, survey: Survey, values: Values) -> np.ndarray:
         return values["density"].mean * np.exp(self._exposure(survey, values, NUMPY)[1])
 
+    def groups(self, survey: Survey, values: Values) -> np.ndarray:
+        """(site, draw): times the `width` of a band, the groups that are in it."""
+        size = 1 + self.scalars(values).get("companions", 0)
+        return values["density"].mean * self.detections(survey).effort / size
+
+    def share_found(self, survey: Survey, values: Values) -> np.ndarray:
+        found = self.detections(survey)
+        present = self.groups(survey, values).sum(axis=0) * self.width(found.inner, found.outer)
+        return self.expected_statistic(survey, values).sum(axis=0) / present
+
     def log_likelihood(self, survey: Survey, values: Values, xp: ArrayFunctions) -> Any:
         """The count of each site, times how its groups fall among the distances."""
         found, own, density = self.detections(survey), self.scalars(values), values["density"]

@@ -214,6 +214,10 @@ class ObservationModel(ABC):
         """(row, draw): those of the whole model's family, if the components give it any."""
         return None
 
+    def share_found(self, survey: Survey, values: Values) -> np.ndarray:
+        """(draw,): the chance that a visit finds what is there, on average over the survey."""
+        return values[self.components[-1].name].mean.mean(axis=0)
+
     def why_no_total(self, survey: Survey, values: Values) -> str | None:
         """The cause and the remedy, if the training survey does not bound what is mapped."""
         return None

@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from bayesdm.observation.distance_sampling import Distances
-from bayesdm.observation.values import NUMPY
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.summary import check_probability, summarise
@@ -41,11 +40,10 @@ def detection_function(idata: xr.DataTree, ci_prob: float = 0.9) -> xr.Dataset:
     sites = ObservedUnits.for_checks(fit)
     found, own = model.detections(sites.survey), model.scalars(sites.values)
     scale, shape = sites.values["scale"].mean, own.get("shape")
-    groups = sites.values["density"].mean * found.effort / (1 + own.get("companions", 0))
+    groups = model.groups(sites.survey, sites.values)
     distances = np.linspace(0, found.outer, _DISTANCES)
     curve = [np.average(model.chance(r, scale, shape), 0, groups) for r in distances]
-    whole = np.average(model.integral(found.inner, found.outer, scale, shape, NUMPY), 0, groups)
-    share = summarise(whole / model.width(found.inner, found.outer), ci_prob)
+    share = summarise(model.share_found(sites.survey, sites.values), ci_prob)
 
     edges = np.unique([found.inner, *found.far.ravel(), found.outer])
     if model.bands is None:

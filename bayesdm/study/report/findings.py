@@ -33,6 +33,8 @@ def _data(results: Results) -> Iterator[Statement]:
             f"{count(results.records)} presences, against "
             f"{count(results.background_points)} background points{survey}"
         )
+    elif fit["rows_are_sites"] and fit["presences"] is None:
+        rows = f"{count(results.records)} counts at {count(fit['rows'])} sites"
     elif fit["rows_are_sites"]:
         rows = f"{count(results.records)} visits to {count(fit['rows'])} sites"
         rows += f", at {count(fit['presences'])} of which the species was found"
@@ -119,7 +121,11 @@ def _structure(results: Results) -> Iterator[Statement]:
     if weights := fit.get("member_weights"):
         shares = series(f"{whole_percent(w)} to {quote(name)}" for name, w in weights.items())
         yield Statement(f"The ensemble gives weights of {shares}.", "comparison")
-    if rates := results.facts("histories"):
+    if found := (rates := results.facts("histories")).get("found"):
+        share = {name: 100 * value for name, value in found.items()}
+        text = f"A count finds {_estimate(results, share, 'percent')} of the animals within reach."
+        yield Statement(text, "detection")
+    elif rates:
         yield Statement(
             f"An estimated {whole_percent(rates['occupied'])} of the sites are occupied, against "
             f"{whole_percent(fit['presences'] / fit['rows'])} where the species was found. A visit "
