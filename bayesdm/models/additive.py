@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -146,7 +147,11 @@ class AdditiveSpecification(PlannedSpecification):
 
 
 def even_chance(training: Training) -> tuple[float, float]:
-    """The mean and sd on the link scale of a normal prior that makes a chance about uniform."""
+    """The mean and sd on the link scale of a normal prior that makes a chance about uniform.
+
+    For the scale of a detection function, that is a log scale about its typical value.
+    """
     link = training.design.family.link
-    assert isinstance(link, ProbabilityLink)
+    if not isinstance(link, ProbabilityLink):
+        return float(np.median(link(training.y)) - training.offset.mean()), 1.0
     return float(link(0.5) - training.offset.mean()), link.latent_variance**0.5

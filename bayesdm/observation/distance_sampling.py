@@ -36,7 +36,8 @@ class Distances(ObservationModel):
     kind = "distance_sampling"
     components = (
         Component("density", ("poisson", "negative_binomial"), True, subject="density per km²"),
-        Component("scale", ("detection_scale",), True, subject="scale of detection"),
+        # A wider prior would pile up where nothing is missed, and so lower the density.
+        Component("scale", ("detection_scale",), True, None, "scale of detection", 0.75),
     )
     response_family = "poisson"
 

@@ -97,6 +97,6 @@ def detection_function(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     ax.fill_between(distance, result["lower"], result["upper"], color=style.SKY, alpha=0.5)
     ax.plot(distance, result["mean"], color="black", label=label)
     ax.set(xlabel=f"Distance ({distance.attrs['units']})", ylabel="Probability of detection")
-    ax.set_xlim(0, float(distance[-1]))
-    ax.legend(frameon=False)
+    ax.set(xlim=(0, float(distance[-1])), ylim=(0, 1.2 * ax.get_ylim()[1]))
+    ax.legend(frameon=False, loc="upper right")
     return ax
