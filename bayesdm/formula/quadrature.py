@@ -14,12 +14,14 @@ from bayesdm.formula.terms.bias import Bias
 from bayesdm.records.meaning import (
     AREA_COLUMN,
     CELL_COLUMN,
+    EXCLUDED_COLUMN,
+    NEEDED_BUFFER_COLUMN,
     ONE_PER_CELL_COLUMN,
     QUADRATURE_COLUMNS,
     UNTHINNED_COLUMN,
 )
 
-# Of the region: the most that records stand for together, if they come with no area of their own.
+# Records that come with no area of their own together get at most this share of the region.
 _RECORDS_SHARE = 0.005
 # The attribute of a fitted table that holds what the pilot found, so that refits share it.
 _FOUND = "point_process"
@@ -84,7 +86,10 @@ def _from_pilot(
     areas: np.ndarray,
     exposed: np.ndarray,
 ) -> dict[str, float]:
-    """The design effect, and the mean intensity over the mean density of the records kept."""
+    """What a quick regression says of clustering and of thinning.
+
+    `crowding` is the number of records there were before thinning for each one that was kept.
+    """
     found = {"design_effect": 1.0, "crowding": 1.0}
     # A field is itself a model of the clusters.
     seeks_clusters = len(design.coordinates) == 2 and not design.formula.has("field")
@@ -117,12 +122,7 @@ def _areas(table: pd.DataFrame, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Where the table has no areas, the background shares an area of 1 equally.
     """
-    if isinstance(design := table.attrs.get("background"), dict) and design.get("exclude_km"):
-        raise ValueError(
-            "This model compares records with all the ground where they could have been, so a "
-            "background that avoids them would exaggerate the niche. Leave out exclude_km, or "
-            "fit the points as pseudo-absences with family='bernoulli'."
-        )
+    _check_background(table)
     if AREA_COLUMN in table and table[AREA_COLUMN].notna().any():
         areas = encode_numbers(table[AREA_COLUMN])
     else:
@@ -130,7 +130,7 @@ def _areas(table: pd.DataFrame, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_survey, exposed = np.isnan(areas), np.ones(len(y))
     if UNTHINNED_COLUMN in table:
         exposed = np.nan_to_num(encode_numbers(table[UNTHINNED_COLUMN]), nan=1)
-    if CELL_COLUMN in table:  # The records themselves stand for their cells.
+    if CELL_COLUMN in table:  # A background point in a record's cell would count that cell twice.
         cells = encode_numbers(table[CELL_COLUMN])
         areas = np.where((y == 0) & np.isin(cells, cells[y == 1]), 0, areas)
     _check_parts(y, areas)
@@ -139,9 +139,23 @@ def _areas(table: pd.DataFrame, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     areas = np.where((y == 1) & (areas == 0), min(least, np.nanmean(areas[y == 0])), areas)
     if not is_survey.any():
         return areas, exposed
-    # A survey sets the level of eta, so the areas take the unit that suits the records to it.
+    # A survey sets the level of eta. Rescale the areas so that this level also fits the records.
     survey_rate = np.exp(Cloglog()(y[is_survey].mean()))
     return areas * y[~is_survey].sum() / (survey_rate * np.nansum(areas * exposed)), exposed
+
+
+def _check_background(table: pd.DataFrame) -> None:
+    cause = "This model compares records with all the ground where they could have been, so a"
+    if EXCLUDED_COLUMN in table:
+        raise ValueError(
+            f"{cause} background that avoids them would exaggerate the niche. Leave out "
+            "exclude_km, or fit the points as pseudo-absences with family='bernoulli'."
+        )
+    if NEEDED_BUFFER_COLUMN in table:
+        raise ValueError(
+            f"{cause} buffer narrower than the gaps between them would flatten the niche. Raise "
+            f"buffer_km to at least {table[NEEDED_BUFFER_COLUMN].max():g}, or leave it out."
+        )
 
 
 def _check_parts(y: np.ndarray, areas: np.ndarray) -> None:

@@ -20,12 +20,15 @@ from bayesdm.geo.lazy import windows
 from bayesdm.geo.polygons import Polygons, read_polygons
 from bayesdm.records.background import Background
 from bayesdm.records.even_sampling import Reservoir
+from bayesdm.records.meaning import EXCLUDED_COLUMN, NEEDED_BUFFER_COLUMN
 from bayesdm.records.occurrences import read_occurrences
 from bayesdm.support.labels import listing, require_names
 from bayesdm.support.warning import warn
 
 # The share of the points that may go elsewhere than the weights ask, as no cell takes two.
 _MOST_SHORTFALL = 0.25
+# The share of the records that may have no other within their buffer.
+_MOST_ISOLATED = 0.1
 
 
 class Cells(NamedTuple):
@@ -94,6 +97,25 @@ def draw_background(
     rows, columns = np.unravel_index(drawn["cell"], grid.shape)
     areas = np.r_[record_weights / in_same_cell.to_numpy(), drawn["area"]] * effort
     return Cells(rows, columns, drawn["time"].to_numpy()), areas
+
+
+def distortion_columns(design: Background, grid: Grid, occupied: Cells) -> dict[str, float]:
+    """The columns that tell a point process that its records have shaped their own background.
+
+    A record with no other within `buffer_km` brings its own surroundings into the background, and
+    so looks typical of it. The other records lie where there would be background without them.
+    """
+    from scipy.spatial import KDTree
+
+    found = {EXCLUDED_COLUMN: design.exclude_km} if design.exclude_km else {}
+    rows, columns = np.unique([occupied.rows, occupied.columns], axis=1)
+    if design.buffer_km and len(rows) > 1:
+        centres = to_cartesian_km(grid.x[columns], grid.y[rows], grid.crs)
+        nearest = KDTree(centres).query(centres, 2)[0][:, 1]
+        needed = np.quantile(nearest, 1 - _MOST_ISOLATED, method="inverted_cdf")
+        if needed > design.buffer_km:
+            found[NEEDED_BUFFER_COLUMN] = float(np.ceil(needed))
+    return found
 
 
 def shares(total: int, counts: np.ndarray) -> np.ndarray:

@@ -17,7 +17,18 @@ ONE_PER_CELL_COLUMN = "one_per_cell"
 CELL_COLUMN = "grid_cell"
 # The share of a row's area that thinning by distance left open to records.
 UNTHINNED_COLUMN = "unthinned_share"
-QUADRATURE_COLUMNS = (AREA_COLUMN, ONE_PER_CELL_COLUMN, CELL_COLUMN, UNTHINNED_COLUMN)
+# The distance from the records within which there is no background.
+EXCLUDED_COLUMN = "excluded_km"
+# Where the background's buffer leaves many records each in a disc of its own: one that would not.
+NEEDED_BUFFER_COLUMN = "needed_buffer_km"
+QUADRATURE_COLUMNS = (
+    AREA_COLUMN,
+    ONE_PER_CELL_COLUMN,
+    CELL_COLUMN,
+    UNTHINNED_COLUMN,
+    EXCLUDED_COLUMN,
+    NEEDED_BUFFER_COLUMN,
+)
 
 # What `thin_records` did: the side of its cells; or its distance, when it reached each record
 # (from 0 to 1), and whether it kept the years apart.

@@ -13,7 +13,7 @@ from bayesdm.geo.extraction import cell_values
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import ensure_layers
 from bayesdm.records.background import Background
-from bayesdm.records.drawing import Cells, draw_background, shares, split_bias
+from bayesdm.records.drawing import Cells, distortion_columns, draw_background, shares, split_bias
 from bayesdm.records.meaning import (
     AREA_COLUMN,
     CELL_COLUMN,
@@ -133,6 +133,7 @@ def training_table(
         drawn, areas = draw_background(drawing, layers, bias, table, cells, rng, by)
         rows = _background_rows(drawn, layers, years, table, rng)
         table = pd.concat([table, rows], ignore_index=True).assign(**{AREA_COLUMN: areas})
+        table = table.assign(**distortion_columns(design, grid, cells))
         if is_spaced:
             table[UNTHINNED_COLUMN] = unthinned_shares(records, table, grid, one_per_cell)
         elif one_per_cell:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.columns import has_unseen_label, require_columns
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_table
@@ -155,7 +156,24 @@ def calibrated(fit: Fit, predicted: np.ndarray) -> np.ndarray:
     """
     if fit.trained_prevalence is None:
         return predicted
+    if isinstance(fit.family, PointProcess) and fit.family.one_per_cell:
+        return _chance_of_being_a_record(fit, predicted)
     return at_prevalence(predicted, fit.trained_prevalence, np.average(fit.y, weights=fit.weights))
+
+
+def _chance_of_being_a_record(fit: Fit, suitability: np.ndarray) -> np.ndarray:
+    """For a row of a table that has one record in each cell, and samples the cells without any.
+
+    A cell that expects m records has odds exp(m) - 1 of having some. Only where records are sparse
+    is that proportional to their intensity.
+    """
+    areas = np.asarray(fit.size)
+    # Records favour large cells, which the harmonic mean undoes.
+    cell = 1 / np.mean(1 / areas[fit.y == 1])
+    cells_per_point = areas[fit.y == 0].mean() / cell
+    with np.errstate(divide="ignore", over="ignore"):
+        expected = cell * np.exp(fit.link(np.asarray(suitability, float)))
+        return 1 / (1 + 1 / (cells_per_point * np.expm1(expected)))
 
 
 def _unseen(design: Design, table: pd.DataFrame) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -143,10 +144,31 @@ def test_thinning_that_no_model_can_allow_for_is_refused(dense):
 
 def test_a_background_that_avoids_the_records_is_for_classifiers_alone():
     table = bd.training_table(records(100), LAYERS, background={"exclude_km": 3})
+    table = pd.read_csv(io.StringIO(table.to_csv(index=False)))
     for model in MODEL, bd.MaxEnt("presence ~ heat"):
         with pytest.raises(ValueError, match="Leave out exclude_km"):
             model.fit(table)
     assert len(bd.Logistic("presence ~ heat").prepare(table).y) == len(table)
+
+
+def test_a_buffer_must_span_the_gaps_between_the_records():
+    few = records(60)
+    narrow = bd.training_table(few, LAYERS, background={"buffer_km": 4})
+    with pytest.raises(ValueError, match="Raise buffer_km to at least") as refusal:
+        MODEL.prepare(pd.read_csv(io.StringIO(narrow.to_csv(index=False))))
+    needed = float(re.search(r"at least (\d+)", str(refusal.value))[1])
+    wide = bd.training_table(few, LAYERS, background={"buffer_km": needed})
+    assert slope(wide) == pytest.approx(slope(bd.training_table(few, LAYERS)), abs=0.2)
+
+
+@pytest.mark.parametrize("points", [None, 400])
+def test_dense_records_are_scored_on_the_chance_that_a_cell_has_any(points):
+    table = bd.training_table(records(3000), LAYERS, background={"n": points})
+    y, expected = table["presence"], 3000 * np.exp(table["heat"]) / np.exp(HEAT).sum()
+    odds = np.expm1(expected) * (3000 - y.sum()) / (y == 0).sum()
+    true_loss = np.mean(np.log1p(odds) - y * np.log(odds))
+    scores = bd.evaluate(MODEL.refit(table, 0, **QUICK))["estimate"]
+    assert scores["log_loss"] == pytest.approx(true_loss, abs=0.003)
 
 
 def test_four_copies_of_each_record_are_worth_one():

@@ -88,10 +88,13 @@ def _residuals(results: Results) -> Iterator[Statement]:
         remedy = "" if results.has_term("field") else " A field() in BART or GLM would model it."
         if remedy and results.has_uncorrected_bias:
             remedy += " Correct for where people looked first, or the field will map that."
+        consequence = "so its intervals are likely too narrow"
+        if results.fit.get("design_effect", 1) > 1:
+            consequence = "for which its intervals have been widened"
         yield Statement(
             f"Nearby residuals are alike ({SCORE_NAMES['morans_i']} "
-            f"{number(scores['morans_i'], 2)}). The model misses a spatial pattern, so its "
-            f"intervals are likely too narrow.{remedy}",
+            f"{number(scores['morans_i'], 2)}). The model misses a spatial pattern, "
+            f"{consequence}.{remedy}",
             "diagnostics",
         )
 
