@@ -23,6 +23,7 @@ _TIME_WORD = re.compile(
 )
 _PLACE_WORD = re.compile("plot|site|station|cell|route|transect", re.I)
 _CALENDAR_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_WITH_YEAR = re.compile(r"(.*\D)?(19|20)\d\d(\D.*)?")
 _DATE = re.compile(r"(1[89]|2[01])\d\d[-/]\d\d.*")
 
 
@@ -93,9 +94,7 @@ def over_region[D: NewData](design: Design, new: D, options: Options) -> D:
     if options.include_group:
         new = with_group(design, new, options.group)
     for name in design.group_columns:
-        is_year = _has_labels_like(design, name, _CALENDAR_YEAR)
-        is_time = is_year or _TIME_WORD.search(name) or _has_labels_like(design, name, _DATE)
-        if is_time or name in design.needed_columns:
+        if is_time(design, name) or name in design.needed_columns:
             continue
         labels: Any = EVERY_GROUP
         if name in new:
@@ -106,6 +105,24 @@ def over_region[D: NewData](design: Design, new: D, options: Options) -> D:
         assign: Any = new.assign
         new = assign(**{name: labels})
     return new
+
+
+def is_time(design: Design, name: str) -> bool:
+    """Whether a column holds times, going by its name or by the labels of its groups."""
+    has_times = (_has_labels_like(design, name, pattern) for pattern in (_CALENDAR_YEAR, _DATE))
+    return _TIME_WORD.search(name) is not None or any(has_times)
+
+
+def require_yearly_groups(design: Design, new: NewData) -> None:
+    """Refuse a series if the years differ only by groups that `new` does not give."""
+    dated = {name for name in design.group_columns if _has_labels_like(design, name, _WITH_YEAR)}
+    terms = [t for t in design.all_terms if isinstance(t, Grouped) and dated & set(t.columns)]
+    lacking = [[name for name in term.columns if name not in new] for term in terms]
+    if terms and all(lacking) and not any(is_time(design, name) for name in design.needed_columns):
+        raise ValueError(
+            f"Years differ by {terms[0]}, but the cells have no {listing(lacking[0])}, so the "
+            "totals would hide those differences. Add that layer or column, or fit (1|year) too."
+        )
 
 
 def _has_labels_like(design: Design, column: str, pattern: re.Pattern[str]) -> bool:

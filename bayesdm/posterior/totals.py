@@ -10,12 +10,21 @@ import xarray as xr
 from bayesdm.formula.columns import encode_labels, encode_numbers, levels_of, require_columns
 from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.rows import Rows
+from bayesdm.geo.coordinates import coordinate_columns
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.posterior.blocks import Output, map_rows, sums_by_line
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.linear_predictor import LinearPredictor
-from bayesdm.posterior.new_data import NewData, as_new_data, over_region, with_times
+from bayesdm.posterior.new_data import (
+    NewData,
+    as_new_data,
+    is_time,
+    over_region,
+    require_yearly_groups,
+    with_group,
+    with_times,
+)
 from bayesdm.posterior.observations import observed_kind
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.region import AREA_REMEDY, NEGLIGIBLE_SHARE, cell_areas, maps_among
@@ -105,6 +114,8 @@ def total(
         sums = _over_layers(fit, new, area)
     else:
         raise ValueError("by= is for a table. Layers keep their dimensions, such as time.")
+    if any(is_time(fit.design, str(dim)) and size > 1 for dim, size in sums["area"].sizes.items()):
+        _require_a_series(fit, new, sums)
     _require_one_region(fit, new, sums)
     if skipped := int((sums["given"] - sums["cells"]).max()):
         warn(f"{skipped:,} cells lack some of what the model needs, and are not in the total.")
@@ -123,6 +134,27 @@ def total(
     result = xr.Dataset(variables | {"area": sums["area"]}, fit.sample_coords)
     name = f"total of {fit.design.response} times area"
     return result.assign_attrs(ci_prob=ci_prob, long_name=name)
+
+
+def _require_a_series(fit: Fit, new: NewData, sums: xr.Dataset) -> None:
+    """Refuse totals by time that would hide a change, or show one that is only in the table."""
+    if fit.options.include_group:
+        dated = with_group(fit.design, with_times(fit.design, new), fit.options.group)
+        require_yearly_groups(fit.design, dated)
+    areas = sums["given_area"].to_numpy()
+    if _repeats_a_grid(new) and np.ptp(areas) > NEGLIGIBLE_SHARE * areas.max():
+        raise ValueError(
+            f"The table's cells have an area of {areas.min():,.6g} at one time and "
+            f"{areas.max():,.6g} at another, which would read as a change. Give every time the "
+            "same cells, or if the region did change, take each time's total on its own."
+        )
+
+
+def _repeats_a_grid(new: NewData) -> bool:
+    """Whether it is a table in which most places have several rows, as for several years."""
+    if not isinstance(new, pd.DataFrame) or not (names := coordinate_columns(new)):
+        return False
+    return bool(new.duplicated(list(names), keep=False).mean() > 0.5)
 
 
 def _require_one_region(fit: Fit, new: NewData, sums: xr.Dataset) -> None:

@@ -123,3 +123,22 @@ def test_species_fitted_under_one_seed_share_no_random_numbers():
     rows = pd.DataFrame({"depth": 1.5, "year": [2002, 2050]})
     a, b = (bd.predict_draws(fit, rows, "link").values[0].T for fit in (first, second))
     assert max(abs(stats.spearmanr(x, y).statistic) for x, y in zip(a, b, strict=True)) < 0.25
+
+
+@pytest.mark.parametrize(("grouping", "lacking"), [("year:half", "half"), ("trip", "trip")])
+def test_years_that_differ_only_by_absent_groups_give_no_flat_index(grouping, lacking):
+    table = survey().assign(
+        half=lambda t: t["plot"] % 2, trip=lambda t: t["year"].map("Q{}".format)
+    )
+    fit = bd.GLM(f"n ~ (1|{grouping})", family="poisson").fit(table, **SHORT)
+    with pytest.raises(ValueError, match=f"the cells have no '{lacking}'"):
+        bd.total(fit, coast(YEARS)[["depth"]], 1, **QUIET)
+    cells = table.drop_duplicates(["year", "half"])
+    index = bd.total(fit, cells, 0.5, by="year", **QUIET)["mean"]
+    np.testing.assert_allclose(index, table.groupby("year")["n"].mean(), 0.1)
+
+
+def test_a_year_that_lacks_rows_of_the_table_is_no_decline():
+    cells = pd.DataFrame({"year": YEARS * 10, "x": np.repeat(range(10), 3), "y": 0})
+    with pytest.raises(ValueError, match="area of 9 at one time and 10 at another"):
+        bd.total(counts("C(year)"), cells[:-1], 1, by="year", **QUIET)
