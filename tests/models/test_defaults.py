@@ -54,7 +54,9 @@ def test_large_whole_weights_must_say_what_they_are(model):
         spec.prepare(table)
     np.testing.assert_allclose(spec.replace(weighting="frequency").prepare(table).weights, 100)
     np.testing.assert_allclose(spec.replace(weighting="relative").prepare(table).weights, 1)
-    np.testing.assert_allclose(spec.prepare(table.assign(km2=2.0)).weights, 2)
+    with pytest.raises(ValueError, match="weighting='relative'"):
+        spec.prepare(table.assign(km2=2.0))
+    np.testing.assert_allclose(spec.replace(weights="n").prepare(table.assign(n=2.0)).weights, 2)
 
 
 @pytest.mark.parametrize("model", MODELS)

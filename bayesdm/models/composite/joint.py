@@ -48,6 +48,11 @@ class VisitSpecification(ComposedSpecification):
                 f"All parts need the same response, unlike {listing(responses)}: the column that "
                 "says what a visit found."
             )
+        if (
+            len(found := {part.parsed_formula.presence for part in self.parts.values()} - {None})
+            > 1
+        ):
+            raise ValueError(f"The parts take {listing(found)} for a detection. Name one in all.")
 
     @property
     def named_columns(self) -> dict[str, str]:

@@ -168,6 +168,8 @@ def test_tables_that_cannot_serve_are_refused(visits, change, message):
 def test_parts_that_cannot_serve_are_refused():
     with pytest.raises(ValueError, match="same response"):
         bd.Occupancy(bd.Logistic("a ~ x"), bd.Logistic("b ~ x"))
+    with pytest.raises(ValueError, match="for a detection"):
+        bd.Occupancy(bd.Logistic("a['heard'] ~ x"), bd.Logistic("a['missed'] ~ x"))
     with pytest.raises(TypeError, match="a BART, or a regression"):
         bd.Occupancy(bd.RandomForest("a ~ x"), bd.Logistic("a ~ x"))
 
