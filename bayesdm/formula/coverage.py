@@ -16,7 +16,7 @@ from bayesdm.support.warning import warn
 _FEWEST_POINTS = 30
 _FEWEST_POINTS_PER_RECORD = 3
 _MOST_RECORDS_BEYOND = 0.1
-# Of a bias predictor's ranks: a correlation of 0.9.
+# The largest R² of a bias predictor's ranks on the niche's predictors: a correlation of 0.9.
 _MOST_EXPLAINED = 0.8
 _ROWS_TO_JUDGE_BY = 2000
 

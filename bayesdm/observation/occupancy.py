@@ -109,7 +109,7 @@ class EverDetected(Bernoulli):
     def derivatives(
         self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The curvature is the expected one, since the density is not log-concave."""
+        """The gradient and Fisher information; the observed information could be negative."""
         assert isinstance(self.link, ProbabilityLink)
         chance = self.link.exact_inverse(eta)
         rise = self.link.derivatives(eta, True)[0]

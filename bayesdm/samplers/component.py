@@ -42,7 +42,7 @@ class ComponentChain:
         self._inputs, self._blocks = trees, blocks
         self._offset = np.zeros(len(likelihood.y)) if offset is None else offset
         self.likelihood, self._rng, self._warmup = likelihood, rng, warmup
-        # Before the first run, an owner may put one here with the trees' latents summed out.
+        # Before the first run, a caller may replace this by one with the latent states summed out.
         self.blocks_likelihood = likelihood
         self._trees: TreeChain | None = None
         self._additive: AdditiveSampler | None = None
@@ -59,7 +59,7 @@ class ComponentChain:
             self._additive = AdditiveSampler(*blocks, self._warmup, shifts=True)
 
     def run(self, sweeps: int = 1, offset: np.ndarray | None = None) -> None:
-        """That many sweeps of the trees and one of the blocks; without trees, all of the blocks."""
+        """Sweep the trees `sweeps` times, then the blocks once. Without trees, sweep the blocks."""
         self._offset = self._offset if offset is None else offset
         if self._trees is None and self._additive is None:
             self._start(sweeps)
@@ -84,7 +84,7 @@ class ComponentChain:
 
     @property
     def information(self) -> np.ndarray:
-        """The curvature of each row's log density, at `eta`."""
+        """Minus the second derivative of each row's log density, at `eta`."""
         return self.blocks_likelihood.derivatives(self.eta)[1]
 
     def parameters(self) -> dict[str, np.ndarray]:

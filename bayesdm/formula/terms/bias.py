@@ -21,9 +21,10 @@ from bayesdm.support.labels import Label
 # The log of the ratio of the records' effort to a survey's.
 _LEVEL = "bias_level"
 _SEGMENTS = 8
-# In typical effects: the prior sd of a level, or of a slope across one sd of its column, and the
-# scale of the prior on how far a segment departs from that slope.
-_EFFECT_SD, _BEND_SCALE = 2.5, 0.25
+# The prior sd of a level, or of a slope across one sd of its column.
+_EFFECT_SD = 2.5
+# The scale of the prior on how far a segment departs from that slope.
+_BEND_SCALE = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class EffortColumn:
     factor: Factor
     levels: tuple[Label, ...] = ()
     knots: tuple[float, ...] = ()
-    # What is taken from each raw column: a constant, and a multiple of the first.
+    # Each column of the basis is centred, and each bend is then cleared of its trend along the line.
     centres: tuple[float, ...] = ()
     slopes: tuple[float, ...] = ()
 

@@ -15,6 +15,7 @@ from bayesdm.samplers.likelihood import Likelihood
 
 # Beyond this, the squares of hyperparameters would overflow.
 _LARGEST_UNCONSTRAINED = 100
+# An update that takes fewer arithmetic operations than this is mostly Python's overhead.
 _CHEAP_OPERATIONS = 3e6
 
 
