@@ -23,7 +23,7 @@ _MOST_INTERACTING = 6
 _MOST_NEWTON_STEPS = 30
 # Small blocks show best that there are clusters, and large ones hold whole clusters.
 _BLOCKS_ACROSS = (5, 10, 20)
-# The lattice is shifted by these fractions of a block, so that it matters less where its lines fall.
+# The lattice is shifted by these fractions of a block, so that its exact position matters less.
 _SHIFTS = (0.0, 0.25, 0.5, 0.75)
 # The excess variance, in standard errors, above which the records count as clustered.
 _SIGNIFICANT = 3.0

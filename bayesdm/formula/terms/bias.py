@@ -34,7 +34,7 @@ class EffortColumn:
     factor: Factor
     levels: tuple[Label, ...] = ()
     knots: tuple[float, ...] = ()
-    # Each column of the basis is centred, and each bend is then cleared of its trend along the line.
+    # Each column of the basis is centred, and each bend then loses its trend along the line.
     centres: tuple[float, ...] = ()
     slopes: tuple[float, ...] = ()
 
