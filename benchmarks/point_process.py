@@ -1,6 +1,6 @@
 """Whether the default model of records is honest, on simulations where the truth is known.
 
-python benchmarks/point_process.py [null] [seeds] [bias] [survey] [--repeats 20]
+python benchmarks/point_process.py [null] [seeds] [survey] [--repeats 20]
 """
 
 import argparse
@@ -56,23 +56,6 @@ def seeds(seed):
     return {"change": float(net["mean"]), "posterior sd": float(net["sd"])}
 
 
-def bias(seed):
-    """How often 90% intervals hold the centred log intensity, where effort falls off from roads."""
-    layers, rng = landscape(seed), np.random.default_rng(seed)
-    cells = cells_of(layers)
-    log_intensity = np.log(cells["truth"] + 0.02)
-    records = draw_records(cells, np.exp(log_intensity - cells["road_km"] / 4), 300, rng)
-    table, some = bd.training_table(records, layers), rng.choice(len(cells), 2000)
-    truth, result = log_intensity.to_numpy()[some] - log_intensity.to_numpy()[some].mean(), {}
-    for name, formula in {"bias()": f"{NICHE} + bias(road_km)", "without": NICHE}.items():
-        draws = bd.predict_draws(bd.BART(formula).refit(table, seed), cells.iloc[some], "link")
-        centred = draws - draws.mean("obs")
-        lower, upper = centred.quantile([0.05, 0.95], ["chain", "draw"]).to_numpy()
-        result[f"coverage, {name}"] = np.mean((lower <= truth) & (truth <= upper))
-        result[f"RMSE, {name}"] = np.std(centred.mean(["chain", "draw"]).to_numpy() - truth)
-    return result
-
-
 def survey(seed):
     """The error of 300 biased records, of a survey of 150 sites, and of the two together."""
     layers, rng = landscape(seed), np.random.default_rng(seed)
@@ -98,7 +81,7 @@ def survey(seed):
 
 
 def main():
-    checks = {check.__name__: check for check in (null, seeds, bias, survey)}
+    checks = {check.__name__: check for check in (null, seeds, survey)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", choices=checks)
     parser.add_argument("--repeats", type=int, default=20)
