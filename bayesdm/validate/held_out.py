@@ -25,6 +25,8 @@ from bayesdm.validate.metrics import at_prevalence
 # The most training values over which an unknown predictor is averaged.
 _MOST_STAND_INS = 64
 _DRAWS_FOR_TAILS = 100
+# The coefficient of variation below which cells count as alike in area.
+_MOST_AREA_VARIATION = 0.5
 
 
 class Predicted(NamedTuple):
@@ -156,9 +158,17 @@ def calibrated(fit: Fit, predicted: np.ndarray) -> np.ndarray:
     """
     if fit.trained_prevalence is None:
         return predicted
-    if isinstance(fit.family, PointProcess) and fit.family.one_per_cell:
+    if _has_one_record_per_like_cell(fit):
         return _chance_of_being_a_record(fit, predicted)
     return at_prevalence(predicted, fit.trained_prevalence, np.average(fit.y, weights=fit.weights))
+
+
+def _has_one_record_per_like_cell(fit: Fit) -> bool:
+    """Where areas differ widely, as a target group's do, suitability cannot say which are full."""
+    if not (isinstance(fit.family, PointProcess) and fit.family.one_per_cell):
+        return False
+    areas = np.asarray(fit.size)[fit.y == 1]
+    return bool(areas.std() < _MOST_AREA_VARIATION * areas.mean())
 
 
 def _chance_of_being_a_record(fit: Fit, suitability: np.ndarray) -> np.ndarray:
@@ -168,8 +178,7 @@ def _chance_of_being_a_record(fit: Fit, suitability: np.ndarray) -> np.ndarray:
     is that proportional to their intensity.
     """
     areas = np.asarray(fit.size)
-    # Records favour large cells, which the harmonic mean undoes.
-    cell = 1 / np.mean(1 / areas[fit.y == 1])
+    cell = areas[fit.y == 1].mean()
     cells_per_point = areas[fit.y == 0].mean() / cell
     with np.errstate(divide="ignore", over="ignore"):
         expected = cell * np.exp(fit.link(np.asarray(suitability, float)))
