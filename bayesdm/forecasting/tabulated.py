@@ -67,7 +67,9 @@ def _look_up(
                 position = (eta[row, point, draw] + LARGEST_LOG_MEAN) * _NODES_PER_UNIT + 0.5
                 if np.isnan(position):
                     values[row, point, draw] = np.nan
-                elif is_filled[node := int(min(max(position, 0), _NODES - 1))]:
+                    continue
+                node = int(min(max(position, 0.0), _NODES - 1.0))
+                if is_filled[node]:
                     values[row, point, draw] = table[node, copy, draw]
                 else:
                     is_lacking[node] = True

@@ -9,10 +9,12 @@ from bayesdm.observation.hurdle import ZerosAndAmounts
 from bayesdm.observation.model import ObservationModel
 from bayesdm.observation.n_mixture import RepeatedCounts
 from bayesdm.observation.occupancy import SingleSeason
+from bayesdm.observation.poisson_link import GroupsAndWeights
 from bayesdm.support.labels import suggestion
 
 OBSERVATION_MODELS: dict[str, type[ObservationModel]] = {
-    model.kind: model for model in (Distances, RepeatedCounts, SingleSeason, ZerosAndAmounts)
+    model.kind: model
+    for model in (Distances, RepeatedCounts, GroupsAndWeights, SingleSeason, ZerosAndAmounts)
 }
 
 

@@ -15,6 +15,8 @@ class ObservedComponent(Observed):
 
     @classmethod
     def of(cls, fit: Fit, table: pd.DataFrame | None, encode: Encoder) -> Self:
+        if table is None and not fit.design.unit:
+            cls.one_row_each(fit, fit.table)  # It raises if the component cannot be judged alone.
         return super().of(fit, fit.table if table is None and fit.design.unit else table, encode)
 
     @classmethod

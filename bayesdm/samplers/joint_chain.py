@@ -41,7 +41,9 @@ class _Turn:
     addend: np.ndarray | float = 0.0
 
     def see(self, likelihood: Likelihood, data: Conditional) -> None:
-        likelihood.y, likelihood.size, likelihood.weights = data.y, data.size, data.weights
+        likelihood.y, likelihood.size = data.y, data.size
+        if data.weights is not None:
+            likelihood.weights = data.weights
         likelihood.family = data.family or likelihood.family
         self.addend = 0.0 if data.offset is None else data.offset
 

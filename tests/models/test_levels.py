@@ -123,7 +123,7 @@ def test_many_species_keep_some_of_the_draws_and_only_their_trees(wide, monkeypa
             bd.Hurdle(bd.GLM("y ~ a"), bd.GLM("y ~ a")),
             [0, 1, 2, 3],
             [0, 1, 2, 2.5],
-            "hurdle_gamma",
+            "hurdle_generalised_gamma",
         ),
     ],
 )

@@ -11,11 +11,13 @@ from bayesdm.families import FAMILIES, family_named
 from bayesdm.families.hurdle import HurdleFamily
 from bayesdm.formula.columns import encode_numbers, require_columns
 from bayesdm.formula.factors import columns_of
+from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, require_table
 from bayesdm.formula.response import check_response
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.smooth import Smooth
+from bayesdm.formula.terms.term import Term
 from bayesdm.models.chains import Plan
 from bayesdm.models.composite.composed import ComposedSpecification
 from bayesdm.models.composite.parts import (
@@ -24,14 +26,19 @@ from bayesdm.models.composite.parts import (
     combined_training,
     with_row_labels,
 )
+from bayesdm.models.composite.together import piloted_together, sample_together
 from bayesdm.models.sampling import Sampling
 from bayesdm.observation.hurdle import ZerosAndAmounts
+from bayesdm.observation.poisson_link import GroupsAndWeights
 from bayesdm.observation.survey import Survey
+from bayesdm.posterior.diagnostics import warn_if_unreliable
 from bayesdm.posterior.mapped import Mapped
 from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.support.labels import listing
 from bayesdm.support.nodata import without_nodata_codes
 from bayesdm.support.warning import warn
+
+_JOINT_RUN = {"chains": 4, "tune": 75, "draws": 250, "thin": 4}
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,9 +54,14 @@ class Hurdle(ComposedSpecification):
         A `BART` or a regression, which is fitted to whether the amount is above zero. Its response
         is the amount's own column, or a two-valued one that agrees with it.
     amount
-        A `BART` or a `GLM`, which is fitted to the positive amounts. Its family is "gamma", or
-        "poisson" or "negative_binomial", which are cut off at zero. By default whole numbers are
-        negative binomial, and others gamma.
+        A `BART` or a `GLM`, which is fitted to the positive amounts. Its family is
+        "generalised_gamma", "gamma" or "lognormal"; or "poisson" or "negative_binomial", which are
+        cut off at zero. By default whole numbers are negative binomial, and others are generalised
+        gamma, which learns how heavy their tail is.
+    link
+        "poisson" gives the Poisson-link delta model. `presence` is then the log of the expected
+        number of groups, and `amount` the log of the amount in one. An offset, in either part or
+        in both, multiplies the number of groups, so more effort finds some more often, and more.
 
     Examples
     --------
@@ -63,15 +75,17 @@ class Hurdle(ComposedSpecification):
 
     References
     ----------
-    Cragg (1971), doi:10.2307/1909582.
+    Cragg (1971), doi:10.2307/1909582; Thorson (2018), doi:10.1139/cjfas-2017-0266.
     """
 
     title = "a hurdle model of zeros and positive amounts"
 
     presence: Any
     amount: Any
+    link: str | None = None
 
     def __post_init__(self) -> None:
+        self._check_choice("link", (None, "poisson"))
         super().__post_init__()
         if self.presence.family not in (None, "bernoulli"):
             raise ValueError(
@@ -80,6 +94,8 @@ class Hurdle(ComposedSpecification):
             )
         if self.amount.family:
             _above_zero(self.amount.family)
+        if self.link:
+            _check_poisson_link(self.presence, self.amount)
 
     @property
     def response(self) -> str:
@@ -90,17 +106,25 @@ class Hurdle(ComposedSpecification):
 
     @property
     def observation_model(self) -> ZerosAndAmounts:
-        return ZerosAndAmounts()
+        return GroupsAndWeights() if self.link else ZerosAndAmounts()
 
     def plans(self, prepared: Prepared) -> dict[str, Plan]:
         return {name: part.model.plan(part.training) for name, part in prepared.parts.items()}
 
     def piloted_plans(self, prepared: Prepared) -> dict[str, Plan]:
+        if self.link:
+            return piloted_together(prepared, self.plans(prepared), _JOINT_RUN)
         plans = self.plans(prepared).items()
         return {name: plan.piloted_alone(prepared.parts[name].model.sweeps) for name, plan in plans}
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         prepared = self.prepared(table)
+        if self.link:
+            options = sampling.for_data(prepared.whole).settled(**_JOINT_RUN)
+            fit = self.assemble(prepared, sample_together(prepared, self.plans(prepared), options))
+            if not sampling.bulk:
+                warn_if_unreliable(fit)
+            return fit
         # A draw of one part goes with the same draw of the other, so both need as many.
         sampling = sampling.replace(chains=sampling.chains or 4, draws=sampling.draws or 250)
         rngs = np.random.default_rng(sampling.for_data(prepared.whole).random_seed).spawn(2)
@@ -111,6 +135,8 @@ class Hurdle(ComposedSpecification):
         return self.assemble(prepared, fits)
 
     def prepared(self, table: pd.DataFrame) -> Prepared:
+        if self.link and _offsets(self.amount):
+            return self._with_effort_on_groups().prepared(table)
         _require_effort_once(self.presence, self.amount)
         flag, response = self.presence.response, self.response
         require_table(table)
@@ -119,7 +145,7 @@ class Hurdle(ComposedSpecification):
         amounts = encode_numbers(given[response])
         _require_zeros_and_amounts(amounts, response)
         presence_model, amount_model = (
-            self.presence.replace(family="bernoulli"),
+            self.presence.replace(family="bernoulli", **({"link": "cloglog"} if self.link else {})),
             self._amount_model(amounts),
         )
 
@@ -155,9 +181,17 @@ class Hurdle(ComposedSpecification):
         }
         return Prepared(self.observation_model, Survey.of(presence.table, y, None), parts, whole)
 
+    def _with_effort_on_groups(self) -> Self:
+        presence, amount = self.presence.parsed_formula, self.amount.parsed_formula
+        effort = _offsets(self.amount)
+        return self.replace(
+            presence=self.presence.with_formula(_with_offsets(presence, effort)),
+            amount=self.amount.with_formula(_with_offsets(amount, ())),
+        )
+
     def _amount_model(self, amounts: np.ndarray) -> Any:
-        are_counts = not np.any(amounts % 1 > 0)
-        family = self.amount.family or ("negative_binomial" if are_counts else "gamma")
+        are_counts = not (self.link or np.any(amounts % 1 > 0))
+        family = self.amount.family or ("negative_binomial" if are_counts else "generalised_gamma")
         return self.amount.replace(family=_above_zero(family))
 
 
@@ -169,16 +203,41 @@ def _above_zero(amount: str) -> str:
         return name
     raise ValueError(
         f"The amounts must be positive, which the {amount} family is not. Use "
-        "family='gamma', 'poisson' or 'negative_binomial'."
+        "family='generalised_gamma', 'gamma', 'lognormal', 'poisson' or 'negative_binomial'."
     )
+
+
+def _offsets(model: Any) -> tuple[Term, ...]:
+    return tuple(term for term in model.parsed_formula.terms if term.role == "offset")
+
+
+def _with_offsets(formula: Formula, offsets: tuple[Term, ...]) -> Formula:
+    others = (term for term in formula.terms if term.role != "offset")
+    return replace(formula, terms=(*others, *offsets))
+
+
+def _check_poisson_link(presence: Any, amount: Any) -> None:
+    if presence.link not in (None, "cloglog") or getattr(presence, "named_case", None):
+        raise ValueError(
+            "link='poisson' gives the presence part the cloglog link. Make that part a BART or a "
+            "GLM, with no link of its own."
+        )
+    if amount.family and family_named(amount.family).is_discrete:
+        raise ValueError(
+            "link='poisson' is for weights. For counts, fit 'negative_binomial' alone."
+        )
+    if "pgbart" in (presence.asked_sampler, amount.asked_sampler):
+        raise ValueError("link='poisson' is sampled by backfitting. Leave out sampler='pgbart'.")
+    if len({_offsets(presence), _offsets(amount)} - {()}) > 1:
+        raise ValueError("The parts have different offsets, and effort acts once. Keep one.")
 
 
 def _require_effort_once(presence: Any, amount: Any) -> None:
     if presence.parsed_formula.has("offset") and amount.parsed_formula.has("offset"):
         raise ValueError(
             "Both parts of the hurdle have an offset, and their product would count the effort "
-            "twice. Keep the offset in the amount part alone, so that the expected amount is "
-            "proportional to the effort."
+            "twice. Give Hurdle link='poisson', under which effort acts once on both; or keep the "
+            "offset in the amount part alone."
         )
 
 

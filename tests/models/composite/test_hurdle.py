@@ -12,7 +12,7 @@ from bayesdm.geo.crs import with_crs
 
 QUIET = {"progressbar": False}
 SHORT = {"chains": 2, "draws": 50, "tune": 40}
-MODEL = bd.Hurdle(bd.Logistic("kg ~ depth + (1|year)"), bd.GLM("kg ~ heat + depth"))
+MODEL = bd.Hurdle(bd.Logistic("kg ~ depth + (1|year)"), bd.GLM("kg ~ heat + depth", family="gamma"))
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_tables_that_cannot_serve_are_refused(tows, model, change, message):
 
 
 def test_amounts_must_be_positive():
-    with pytest.raises(ValueError, match="family='gamma'"):
+    with pytest.raises(ValueError, match="family='generalised_gamma', 'gamma'"):
         bd.Hurdle(bd.Logistic("kg ~ depth"), bd.Linear("kg ~ depth"))
 
 
