@@ -80,3 +80,8 @@ from .validate.extrapolation import novelty as novelty
 from .validate.folds import make_folds as make_folds
 from .validate.ranges import range_map as range_map
 from .validate.scores import evaluate as evaluate
+from .interpret.contrasts import contrast as contrast
+from .interpret.overview import summary as summary
+from .posterior.arviz_view import to_arviz as to_arviz
+from .validate.elpd import loo as loo
+from .validate.quantile_residuals import residuals as residuals

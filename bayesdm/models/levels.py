@@ -82,7 +82,7 @@ def fit_levels(fit_one: FitOne, tables: Subtables, sampling: Sampling) -> xr.Dat
     fits = {level: fit for level, fit in results.items() if isinstance(fit, xr.DataTree)}
     errors = {level: error for level, error in results.items() if isinstance(error, Exception)}
     if not fits:
-        raise _common_error(tables.by, errors)
+        raise common_error(tables.by, errors)
     failed = [(level, str(error) or repr(error)) for level, error in errors.items()]
     warned = [
         (level, message)
@@ -129,7 +129,7 @@ def constant_species(found: Mapping[Any, tuple[bool | None, int]]) -> dict[Any, 
     }
 
 
-def _common_error(by: str, errors: Mapping[Label, Exception]) -> Exception:
+def common_error(by: str, errors: Mapping[Label, Exception]) -> Exception:
     level, first = next(iter(errors.items()))
     if not isinstance(first, ValueError) or len(set(map(str, errors.values()))) == 1:
         return first

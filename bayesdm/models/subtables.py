@@ -11,6 +11,7 @@ from bayesdm.formula.columns import encode_labels, levels_of, require_columns
 from bayesdm.formula.preparation import require_table
 from bayesdm.records.meaning import has_background, with_bookkeeping, with_meaning
 from bayesdm.support.labels import ABSENT, Label, as_words, listing, means_background
+from bayesdm.support.nodata import is_nodata_code
 
 
 class Subtables(Protocol):
@@ -26,6 +27,9 @@ class Subtables(Protocol):
 
     @property
     def all_responses(self) -> pd.Series: ...
+
+    def rows_of(self, position: int) -> np.ndarray:
+        """Whether each row of the whole table is in a level's table."""
 
     def __getitem__(self, position: int) -> pd.DataFrame: ...
 
@@ -61,8 +65,11 @@ class LongTable:
     def all_responses(self) -> pd.Series:
         return self.table[self.response]
 
+    def rows_of(self, position: int) -> np.ndarray:
+        return (self.positions == position) | np.isnan(self.positions)
+
     def __getitem__(self, position: int) -> pd.DataFrame:
-        return self.table[(self.positions == position) | np.isnan(self.positions)]
+        return self.table[self.rows_of(position)]
 
 
 def _shared_background(table: pd.DataFrame, by: str, response: str) -> np.ndarray:
@@ -113,10 +120,21 @@ class WideTable:
     def all_responses(self) -> pd.Series:
         return pd.concat([column for _, column in self.responses.items()]).rename(self.response)
 
+    def rows_of(self, position: int) -> np.ndarray:
+        return np.ones(len(self.shared), bool)
+
     def __getitem__(self, position: int) -> pd.DataFrame:
         table = self.shared.copy(deep=False)
         table.insert(0, self.response, self.responses.iloc[:, position].array)
         return table
+
+
+def known_responses(tables: Subtables) -> pd.Series:
+    """Those of all levels, from which a model makes the choices that all will share."""
+    responses = tables.all_responses.dropna()
+    if responses.dtype.kind in "iuf":
+        return responses[~is_nodata_code(responses.to_numpy(float))]
+    return responses
 
 
 def subtables(

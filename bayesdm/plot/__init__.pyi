@@ -29,3 +29,4 @@ from .tree import cart_tree as cart_tree
 from .tree import change_points as change_points
 from .tree import cp as cp
 from .tree import split_regression as split_regression
+from .residual_panels import residuals as residuals

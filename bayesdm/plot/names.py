@@ -17,6 +17,7 @@ SCORE_NAMES = {
     "accuracy": "Accuracy",
     "rmse": "RMSE",
     "mae": "Mean absolute error",
+    "bias": "Bias",
     "r2": "R²",
     "coverage": "Coverage",
     "morans_i": "Moran\N{RIGHT SINGLE QUOTATION MARK}s I",

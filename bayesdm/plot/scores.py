@@ -121,7 +121,7 @@ def calibration(scores: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 
 def comparison(result: pd.DataFrame, score: str | None = None, ax: Axes | None = None) -> Axes:
-    """One score of a result of `cross_validate`, by default AUC or RMSE, with the best on top.
+    """One score of a result of `cross_validate`, by default the first, with the best on top.
 
     Points and bars are means and their standard errors. Each grey line follows one fold.
 
@@ -135,7 +135,7 @@ def comparison(result: pd.DataFrame, score: str | None = None, ax: Axes | None =
     if "by_fold" not in getattr(result, "attrs", {}):
         raise TypeError("plot.comparison takes the table that bayesdm.cross_validate returns.")
     by_fold = pd.DataFrame(result.attrs["by_fold"]).set_index(["model", "fold"])
-    score = score or by_fold.columns[0]
+    score = score or result.attrs["ranked_by"]
     require_names([score], by_fold.columns, "score")
     values = by_fold[score].unstack("model")[list(result.index)]
     is_loss = score in LOWER_IS_BETTER

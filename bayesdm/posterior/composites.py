@@ -73,6 +73,17 @@ def with_components(whole: xr.DataTree, parts: Mapping[str, xr.DataTree | None])
         own = {} if part is None else json.loads(part.attrs.get("priors", "{}"))
         priors |= {f"{name}: {what}": prior for what, prior in own.items()}
     whole.attrs["priors"] = json.dumps(priors)
+    # The draws of an ensemble's members are not its own, and have other dimensions.
+    log_priors = {
+        f"{name}_{what}": values
+        for name, part in parts.items()
+        if part is not None and "log_prior" in part.children
+        for what, values in part["log_prior"].data_vars.items()
+        if "draw" in values.dims
+    }
+    if log_priors:
+        own_group = whole.children.get("log_prior", xr.DataTree())
+        whole["log_prior"] = own_group.to_dataset().assign(log_priors)
     return COMPONENTS.put(whole, dict(parts.items()))
 
 

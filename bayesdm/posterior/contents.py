@@ -14,6 +14,7 @@ from bayesdm.formula.preparation import Training
 from bayesdm.posterior.composites import LEVELS
 from bayesdm.posterior.formats import FORMAT_VERSION
 from bayesdm.posterior.training_table import training_group
+from bayesdm.posterior.training_times import row_times
 from bayesdm.support.labels import Label
 
 # The observed variable's name in every model, so that `az.compare` can pair them.
@@ -44,7 +45,7 @@ def assemble_fit(
     family = training.design.family
     if family.has_likelihood:
         groups.setdefault("observed_data", observed_group(family, training.y))
-    groups["training"] = training_group(training)
+    groups["training"] = training_group(training).assign(row_times(training.table))
     if forest is not None:
         groups["forest"] = forest_group(forest, groups["posterior"])
     fit = xr.DataTree.from_dict(groups)

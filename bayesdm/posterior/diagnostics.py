@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayesdm.posterior.contents import example_rows
 from bayesdm.posterior.fit import Fit
-from bayesdm.posterior.levels import for_each_level, has_levels
+from bayesdm.posterior.levels import for_each_level, has_levels, with_verdicts
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.parameters import Parameter, parameters_of
 from bayesdm.support.warning import warn
@@ -55,12 +55,10 @@ def diagnose(
     >>> bd.diagnose(fit.isel(draw=slice(20)), quiet=True).attrs["verdict"]
     'Run longer. 40 draws are too few for an interval: raise draws or chains.'
     """
-    result = _diagnose(idata, component)
+    result = with_verdicts(_diagnose(idata, component))
     if has_levels(idata):
-        by = idata.attrs["by"]
-        verdicts = zip(result[by].values, result["verdict"].values, strict=True)
         result.attrs = {
-            "verdict": "\n".join(f"{by} {level}: {verdict}" for level, verdict in verdicts),
+            "verdict": result.attrs["verdict"],
             "run_longer": int(result["run_longer"].max()),
         }
     if not quiet:

@@ -26,6 +26,20 @@ def has_levels(idata: Any) -> bool:
     return isinstance(idata, xr.DataTree) and "by" in idata.attrs
 
 
+def failed_levels(idata: xr.DataTree) -> dict[Label, str]:
+    """Those that have no fit, each with the cause."""
+    return dict(json.loads(idata.attrs.get("failed", "[]")))
+
+
+def with_verdicts(result: xr.Dataset) -> xr.Dataset:
+    """A check's result, whose attribute `verdict` has a line for each level if it has several."""
+    if "verdict" not in result.coords:
+        return result
+    [by] = result["verdict"].dims
+    verdicts = zip(result[by].values, result["verdict"].values, strict=True)
+    return result.assign_attrs(verdict="\n".join(f"{by} {level}: {v}" for level, v in verdicts))
+
+
 def all_fits(idata: xr.DataTree, options: Options | None = None) -> list[Fit]:
     """The fit, or that of each level."""
     trees = level_fits(idata).values() if has_levels(idata) else [idata]
@@ -91,12 +105,17 @@ def map_levels[T](analysis: Callable[..., T], idata: xr.DataTree, *data: NewData
 def _refuse_failed_levels(idata: xr.DataTree, new: NewData) -> None:
     by = idata.attrs["by"]
     asked = pd.unique(np.ravel(new[by])) if by in new else ()
-    for level, reason in json.loads(idata.attrs.get("failed", "[]")):
+    for level, reason in failed_levels(idata).items():
         if (level_positions(asked, [level]) == 0).any():
             raise ValueError(
                 f"There is no fit where {by} is {level!r}, so leave those rows out. Fitting it "
                 f"failed: {reason}"
             )
+
+
+def _is_wide(table: pd.DataFrame, by: str, levels: list[Label]) -> bool:
+    """Whether it has a column for a species, as the table of `fit(..., species=)` does."""
+    return by == "species" and by not in table and any(level in table for level in levels)
 
 
 def _parts(
@@ -111,6 +130,11 @@ def _parts(
         new = new if by in new.dims else new.expand_dims(by)
         positions = encode_labels(pd.Series(new[by].to_numpy(), name=by), levels).astype(int)
         return {levels[p]: new.isel({by: i}, drop=True) for i, p in enumerate(positions)}, None
+    if isinstance(new, pd.DataFrame) and _is_wide(new, by, levels):
+        response = first_fit(idata).design.response
+        shared = new.drop(columns=response, errors="ignore")
+        own = {level: {response: new[level]} if level in new else {} for level in levels}
+        return {level: shared.assign(**column) for level, column in own.items()}, None
     if isinstance(new, xr.Dataset) or by not in new or new.empty:
         return dict.fromkeys(levels, new), None
     if new[by].isna().any():

@@ -5,13 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from bayesdm.posterior.autoregression import (
-    Lags,
-    correlate,
-    leave_one_out_density,
-    series_lags,
-    series_of,
-)
+from bayesdm.posterior.autoregression import correlate
 from bayesdm.posterior.blocks import require_memory, row_blocks
 from bayesdm.posterior.contents import RESPONSE, observed_group
 from bayesdm.posterior.fit import Fit
@@ -19,10 +13,11 @@ from bayesdm.posterior.levels import has_levels, map_levels
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.observed import Observed
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.serial import given_the_others, training_lags
 
 
 def log_likelihood(idata: xr.DataTree, *, component: str | None = None) -> xr.DataTree:
-    """A copy of the fit with the pointwise log-likelihood, for `az.loo` and `az.compare`.
+    """A copy of the fit with the pointwise log-likelihood, for `az.loo` and `az.psense`.
 
     An observation's value is multiplied by its case weight, as it was in fitting. For fits by
     level, each of `level_fits` has its own group, and the root has them all.
@@ -64,18 +59,22 @@ def posterior_predictive(
     return _with_group(idata, options, "posterior_predictive", lambda fit: _simulated(fit, rng))
 
 
-def _log_likelihood(fit: Fit) -> np.ndarray:
+def is_one_posterior(fit: Fit) -> bool:
+    """Whether the draws follow a prior times the likelihood of the training rows."""
     # A CART's weights shape its splits and leaves, but are no powers of a likelihood.
     has_other_weights = "weights" in fit.specification and fit.weights is None
-    if fit.draw_kind != "posterior" or _is_reweighted(fit) or has_other_weights:
+    return fit.draw_kind == "posterior" and not (_is_reweighted(fit) or has_other_weights)
+
+
+def _log_likelihood(fit: Fit) -> np.ndarray:
+    if not is_one_posterior(fit):
         raise ValueError(
             f"The draws of this {fit.specification['model']} fit are not from one posterior of "
-            "equally weighted rows, so LOO does not apply. Compare models with "
-            "bayesdm.cross_validate."
+            "equally weighted rows, so ArviZ's LOO does not apply. Compare models with "
+            "bayesdm.loo, which refits them, or bayesdm.cross_validate."
         )
-    if lags := _lags(fit):
-        errors = fit.y[:, None] - observed(fit).mean()
-        return leave_one_out_density(errors, lags, fit.parameter("rho"), fit.parameter("sigma"))
+    if fit.error_time is not None:
+        return given_the_others(observed(fit), fit).log_density()
     densities = _in_blocks(fit, lambda block: block.log_density(), float)
     if fit.weights is not None:
         densities *= fit.weights[:, None]
@@ -95,7 +94,7 @@ def _simulated(fit: Fit, rng: np.random.Generator) -> np.ndarray:
         )
     dtype = np.int64 if fit.family.is_discrete else float
     values = _in_blocks(fit, lambda block: block.simulate(rng), dtype)
-    if lags := _lags(fit):
+    if lags := training_lags(fit):
         mean = observed(fit).mean()
         return mean + correlate(values - mean, lags, fit.parameter("rho"))
     return values
@@ -103,13 +102,6 @@ def _simulated(fit: Fit, rng: np.random.Generator) -> np.ndarray:
 
 def _is_reweighted(fit: Fit) -> bool:
     return fit.trained_prevalence != fit.family.imposed_prevalence
-
-
-def _lags(fit: Fit) -> Lags | None:
-    """How the training rows follow each other, if their errors are AR(1)."""
-    if fit.error_time is None:
-        return None
-    return series_lags(fit.idata["training"]["time"].to_numpy(), series_of(fit.design, fit.rows))
 
 
 def _in_blocks(fit: Fit, compute: Callable[[Observed], np.ndarray], dtype: type) -> np.ndarray:

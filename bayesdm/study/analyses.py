@@ -44,7 +44,6 @@ def compare(
     out: Output,
     models: dict[str, bd.Specification],
     table: pd.DataFrame,
-    families: list[bd.Family],
     section: schema.Validation,
     options: RunOptions,
 ) -> None:
@@ -56,7 +55,7 @@ def compare(
     )
     result = cross_validate(models, table)
     attrs = result.attrs
-    out.note(rows=out.table(result.reset_index()), lead=(lead := _lead(result, families)))
+    out.note(rows=out.table(result.reset_index()), lead=(lead := _lead(result)))
     out.note(by_fold=out.table(pd.DataFrame(attrs["by_fold"]), "-folds"))
     out.note(**{name: attrs[name] for name in ("folds", "left_out", "sampling")})
     held_out = pd.DataFrame(attrs["held_out"])
@@ -69,13 +68,9 @@ def compare(
         out.figure(partial(bd.plot.roc, result), "-roc")
 
 
-def _lead(scores: pd.DataFrame, families: list[bd.Family]) -> str:
-    """The score that ranks the models. Of counts or catches, RMSE is ruled by the few largest."""
-    is_skewed = scores.columns[0] == "rmse" and not any(f.link.is_identity for f in families)
-    # A probability and a density are in different units.
-    are_alike = len({family.is_discrete for family in families}) == 1
-    has_densities = "log_score" in scores and np.isfinite(scores["log_score"]).all()
-    return "log_score" if is_skewed and are_alike and has_densities else scores.columns[0]
+def _lead(scores: pd.DataFrame) -> str:
+    """The score that ranks the models. Readers of a map of presence expect the AUC."""
+    return "auc" if "auc" in scores else scores.attrs["ranked_by"]
 
 
 def importance(out: Output, idata: xr.DataTree, options: RunOptions) -> None:

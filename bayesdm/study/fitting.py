@@ -10,8 +10,9 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.formula.terms.grouped import Grouped
+from bayesdm.interpret.overview import reported_parameters
 from bayesdm.posterior.fit import Fit
-from bayesdm.posterior.parameters import parameters_of
+from bayesdm.posterior.observations import observed
 from bayesdm.posterior.summary import summarise
 from bayesdm.study import schema
 from bayesdm.study.description import fit_facts
@@ -57,6 +58,7 @@ def fit(
         )
     out.note(**facts, incomplete=len(table) - len(model.prepare(table).y))
     out.note(has_parameters=bool(_parameter_draws(view)) or _divides_variance(view))
+    out.note(has_residuals=view.has_posterior and observed(view).has_density)
     return idata
 
 
@@ -82,10 +84,16 @@ def diagnose(out: Output, idata: xr.DataTree) -> None:
     )
 
 
+def residuals(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+    result = out.noted(bd.residuals, **options.some("random_seed"))(idata, quiet=True)
+    tests = result[["statistic", "p_value", "advice"]].to_dataframe().dropna().reset_index()
+    out.note(tests=out.table(tests, "-tests"))
+    out.table(result.drop_dims(["test", "predictor"]).to_dataframe().reset_index())
+    out.figure(partial(bd.plot.residuals, result))
+
+
 def _parameter_draws(view: Fit) -> dict[str, np.ndarray]:
-    """By label. The trees' size says nothing about the species."""
-    found = parameters_of(view) if view.has_posterior else []
-    return {each.label: each.draws for each in found if not each.name.endswith("splits_per_tree")}
+    return {each.label: each.draws for each in reported_parameters(view)}
 
 
 def _divides_variance(view: Fit) -> bool:

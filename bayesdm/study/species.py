@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.families import family_named
 from bayesdm.models.levels import constant_presence
 from bayesdm.study import analyses, changes, components, fingerprints, fitting, mapping
 from bayesdm.study.calls import Calls
@@ -138,6 +137,8 @@ class SpeciesStudy:
         fitted.run(("scores",), self._summaries, fitting.score, options)
         if facts["draw_kind"] != "point":
             fitted.run(("diagnostics",), [], fitting.diagnose)
+        if facts["has_residuals"] and fitted.name == self.plan.main_model:
+            fitted.run(("residuals",), [], fitting.residuals, options)
         if fitted.model.is_one_tree:
             fitted.run(("tree",), [], fitting.tree)
         elif facts["has_parameters"]:
@@ -269,11 +270,10 @@ class SpeciesStudy:
     def _compare(self, fits: dict[str, _Fitted], table: pd.DataFrame, digest: str) -> None:
         section: Any = self.plan.study.validation
         models = {name: fitted.model for name, fitted in fits.items()}
-        families = [family_named(one.facts["family"]) for one in fits.values()]
         settings = {name: model.to_dict() for name, model in models.items()}
         self.steps.run(
             ("comparison",),
             "comparison",
             [digest, settings, section.given(), self._summaries],
-            lambda out: analyses.compare(out, models, table, families, section, self.options),
+            lambda out: analyses.compare(out, models, table, section, self.options),
         )

@@ -69,7 +69,10 @@ class Neighbourhood:
         excess = self.morans_i(residuals) - expected
         return float(ndtr(-excess / np.sqrt(second_moment - expected**2)))
 
+    def place_means(self, residuals: np.ndarray) -> np.ndarray:
+        return self._averaging @ residuals
+
     def _standardised(self, residuals: np.ndarray) -> np.ndarray:
-        means = self._averaging @ residuals
+        means = self.place_means(residuals)
         sd = means.std(axis=0)
         return (means - means.mean(axis=0)) / np.where(sd > 0, sd, np.nan)

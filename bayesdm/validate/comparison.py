@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdm.models.levels import common_error
+from bayesdm.models.specification import Specification
+from bayesdm.models.subtables import known_responses, subtables
+from bayesdm.posterior.joining import join_levels
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import check_probability
+from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn
 from bayesdm.validate.curves import score_curves
-from bayesdm.validate.folding import given_folds, planned_folds
-from bayesdm.validate.scoring import LOWER_IS_BETTER
+from bayesdm.validate.effort import is_presence_only
+from bayesdm.validate.folding import given_folds, planned_folds, require_aligned
+from bayesdm.validate.scoring import LOWER_IS_BETTER, kind_of_density
 from bayesdm.validate.thresholds import Threshold, check_threshold
 from bayesdm.validate.trials import (
     Models,
@@ -29,6 +35,8 @@ def cross_validate(
     method: str = "auto",
     folds: int | Sequence[Any] | np.ndarray | pd.Series = 5,
     *,
+    species: Sequence[str] | None = None,
+    by: str | None = None,
     column: str | None = None,
     block_km: float | None = None,
     threshold: Threshold = "auto",
@@ -60,6 +68,8 @@ def cross_validate(
         As in `make_folds`: by default, spatial blocks if the table has coordinates.
     folds
         How many; or else each row's fold.
+    species, by
+        As in `fit`. Each species or level is validated apart, and is a first level of the index.
     threshold, ci_prob
         As in `evaluate`.
     include_group, include_field
@@ -72,9 +82,11 @@ def cross_validate(
     Returns
     -------
     pandas.DataFrame
-        A row for each model, with each score's mean over the folds. The first score, AUC or RMSE,
-        also has its standard error. `behind_best` is how far it falls short of the best model's,
-        and `behind_best_se` is the standard error of that, paired by fold.
+        A row for each model, with each score's mean over the folds. The first score ranks the
+        models, and has its standard error. It is the log score; but AUC against background, and
+        RMSE if the models' densities cannot be compared. `behind_best` is how far it falls short
+        of the best model's, and `behind_best_se` is the standard error of that, paired by fold.
+        `bias` is the mean prediction less the mean observation.
         ``pd.DataFrame(result.attrs["by_fold"])`` lists the scores of every fold, and
         ``pd.DataFrame(result.attrs["held_out"])`` the prediction of every observation.
 
@@ -91,6 +103,7 @@ def cross_validate(
     >>> scores["log_score"].idxmax()
     'curved'
     """
+    arguments = dict(locals())
     check_probability(ci_prob)
     check_threshold(threshold)
     if not isinstance(method, str):
@@ -99,6 +112,8 @@ def cross_validate(
             "row's fold, as folds=."
         )
     named = named_models(models)
+    if species is not None or by is not None:
+        return _by_level(named, arguments)
     rows = shared_rows(named, table)
     design, rng = next(iter(rows.designs.values())), np.random.default_rng(random_seed)
     if isinstance(folds, str) or np.ndim(folds) > 0:
@@ -124,12 +139,39 @@ def cross_validate(
     return result
 
 
+def _by_level(models: Mapping[str, Specification], arguments: dict[str, Any]) -> pd.DataFrame:
+    """As in `fit`, a level that fails is left out with a warning, unless all do."""
+    table, folds = arguments["table"], arguments["folds"]
+    response = next(iter(models.values())).response
+    tables = subtables(table, response, arguments["by"], arguments["species"])
+    alike = {name: model.alike_for(known_responses(tables)) for name, model in models.items()}
+    results, failed = {}, {}
+    for position, level in enumerate(tables.levels):
+        own = {"models": alike, "table": tables[position], "species": None, "by": None}
+        if np.shape(folds) == (len(table),):
+            require_aligned(folds, table)
+            own["folds"] = np.asarray(folds)[tables.rows_of(position)]
+        try:
+            results[level] = cross_validate(**arguments | own)
+        except ValueError as error:
+            failed[level] = error
+    if not results:
+        raise common_error(tables.by, failed)
+    if failed:
+        first, cause = next(iter(failed.items()))
+        warn(f"Left out {listing(failed)}. Where {tables.by} is {first!r}: {cause}")
+    result = join_levels(tables.by, results)
+    result.attrs["failed"] = {level: str(error) for level, error in failed.items()}
+    return result
+
+
 def _report(trial: Trial, outcomes: Mapping[tuple[str, int], Outcome]) -> pd.DataFrame:
     by_fold = pd.DataFrame(
         [outcome.scores for outcome in outcomes.values()],
         pd.MultiIndex.from_tuples(list(outcomes), names=["model", "fold"]),
     )
-    result = _comparison(by_fold.drop(columns="threshold", errors="ignore"))
+    lead = _ranking_score(trial, by_fold)
+    result = _comparison(by_fold.drop(columns="threshold", errors="ignore"), lead)
     design = next(iter(trial.rows.designs.values()))
     held_out = held_out_columns(outcomes)
     curves = {}
@@ -146,12 +188,13 @@ def _report(trial: Trial, outcomes: Mapping[tuple[str, int], Outcome]) -> pd.Dat
     by_fold = by_fold.assign(rows=rows, unseen_category_rows=unseen)
     result.attrs = {
         "data": "held-out",
+        "ranked_by": lead,
         "rows": sum(rows) // len(trial.models),
         "ci_prob": trial.ci_prob,
         "response": design.response,
         "classes": list(design.classes or ()),
         "by_fold": by_fold.reset_index().to_dict("list"),
-        "held_out": {name: _Column(values.tolist()) for name, values in held_out.items()},
+        "held_out": as_columns(held_out),
         "sampling": {name: outcome.sampling for (name, _), outcome in outcomes.items()},
         "corrected_for_effort": any(one.effort_weights is not None for one in outcomes.values()),
         "curves": curves,
@@ -166,18 +209,36 @@ class _Column(list[Any]):
         return self
 
 
-def _comparison(by_fold: pd.DataFrame) -> pd.DataFrame:
-    """Means over folds, and the first score's distance from the best model."""
+def as_columns(arrays: Mapping[str, np.ndarray]) -> dict[str, _Column]:
+    """A long table, in a form that `attrs` can hold."""
+    return {name: _Column(values.tolist()) for name, values in arrays.items()}
+
+
+def _ranking_score(trial: Trial, by_fold: pd.DataFrame) -> str:
+    """The log score, if every model has one in the same units; otherwise AUC or RMSE."""
+    designs = list(trial.rows.designs.values())
+    # Against background, a log score rewards a map of where people looked.
+    are_records = any(is_presence_only(design, trial.rows.table) for design in designs)
+    are_alike = len({kind_of_density(design.family) for design in designs}) == 1
+    has_scores = np.isfinite(by_fold["log_score"]).all()
+    return "log_score" if has_scores and are_alike and not are_records else by_fold.columns[0]
+
+
+def _comparison(by_fold: pd.DataFrame, lead: str) -> pd.DataFrame:
+    """Means over folds, and how far each model's `lead` score is behind the best."""
     if "rmse" in by_fold:
         # Squares are averaged, since with one row to a fold a mean of roots is the absolute error.
         # These values have the root of that average as their mean, and give its standard error.
         squares = by_fold["rmse"] ** 2
         root = squares.groupby("model").transform("mean") ** 0.5
         by_fold = by_fold.assign(rmse=(root + squares / root.where(root > 0, 1)) / 2)
-    result, lead = by_fold.groupby("model", sort=False).mean(), by_fold.columns[0]
+    models = by_fold.groupby("model", sort=False)
+    result = models.mean()
+    result = result[[lead, *result.columns.drop(lead)]]
+    for name in dict.fromkeys([lead, by_fold.columns[0]]):
+        result.insert(list(result).index(name) + 1, f"{name}_se", models[name].sem())
     merit = by_fold[lead].unstack("model") * (-1 if lead in LOWER_IS_BETTER else 1)
     behind = merit.rsub(merit[merit.mean().fillna(-np.inf).idxmax()], axis=0)
-    result.insert(1, f"{lead}_se", merit.sem())
     result.insert(2, "behind_best", behind.mean())
     result.insert(3, "behind_best_se", behind.sem())
     return result

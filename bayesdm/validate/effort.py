@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 
 from bayesdm.families.bernoulli import LEAST_CHANCE
+from bayesdm.formula.design import Design
 from bayesdm.posterior.fit import Fit
 from bayesdm.records.meaning import has_background
 from bayesdm.validate.held_out import predict_held_out
 
 
-def is_presence_only(fit: Fit) -> bool:
-    """Whether it was fitted to records and background, with no survey beside them."""
-    family = fit.family
+def is_presence_only(design: Design, table: pd.DataFrame) -> bool:
+    """Whether the model reads the table as records and background, with no survey beside them."""
+    family = design.family
     if not family.is_binary or family.has_survey:
         return False
-    return family.is_intensity or has_background(fit.table, fit.design.response)
+    return family.is_intensity or has_background(table, design.response)
 
 
 def with_sampling_bias(fit: Fit, table: pd.DataFrame) -> Fit:
@@ -30,7 +31,7 @@ def with_sampling_bias(fit: Fit, table: pd.DataFrame) -> Fit:
 
 def fit_to_score(fit: Fit, table: pd.DataFrame) -> Fit:
     """A survey's rows are predicted at their own effort. Records get `EffortWeights` instead."""
-    return fit if is_presence_only(fit) else with_sampling_bias(fit, table)
+    return fit if is_presence_only(fit.design, fit.table) else with_sampling_bias(fit, table)
 
 
 def odds(chance: np.ndarray) -> np.ndarray:
@@ -55,7 +56,7 @@ class EffortWeights:
     @classmethod
     def of(cls, fit: Fit, table: pd.DataFrame) -> Self | None:
         """None unless the table holds records and background, whose effort the fit can tell."""
-        if not is_presence_only(fit) or with_sampling_bias(fit, table) is fit:
+        if not is_presence_only(fit.design, fit.table) or with_sampling_bias(fit, table) is fit:
             return None
         if not has_background(table, fit.design.response):
             return None

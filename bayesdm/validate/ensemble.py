@@ -30,6 +30,7 @@ from bayesdm.validate import stacking
 from bayesdm.validate.folding import planned_folds
 from bayesdm.validate.lending import choose_lender, model_of_spread
 from bayesdm.validate.refitting import written_specification
+from bayesdm.validate.scoring import kind_of_density
 from bayesdm.validate.trials import (
     SharedRows,
     Trial,
@@ -221,18 +222,12 @@ def _stack(
         predicted = np.column_stack(list(map(with_odds_times, predicted.T, factors)))
         log_density = stacking.binary_log_density(y, predicted)
     # A probability and a density cannot be compared.
-    if np.isnan(log_density).any() or len({_kind_of_density(fit.family) for fit in fits}) > 1:
+    if np.isnan(log_density).any() or len({kind_of_density(fit.family) for fit in fits}) > 1:
         criterion = "squared error"
         weights = stacking.weights_by_squared_error(predicted - y[:, None], counts)
     else:
         criterion, weights = "log score", stacking.weights_by_log_score(log_density, counts)
     return _Stack(weights, factors, pd.Series(predicted @ weights, by_model.index), criterion)
-
-
-def _kind_of_density(family: Family) -> str:
-    if family.is_discrete:
-        return "probability"
-    return "both" if family.has_extra_zeros else "density"
 
 
 def _is_relative(designs: Sequence[Design], table: pd.DataFrame) -> bool:

@@ -50,16 +50,20 @@ def given_folds(
     """The user's own fold for each row of `table`, at the positions `kept`."""
     if isinstance(folds, str):
         raise ValueError(f"To take the folds from a column, pass folds=table[{folds!r}].")
-    is_aligned = not isinstance(folds, pd.Series) or folds.index.equals(table.index)
-    if np.shape(folds) != (len(table),) or not is_aligned:
-        raise ValueError(
-            f"folds must give the fold of each of the table's {len(table):,} rows, in its order."
-        )
+    require_aligned(folds, table)
     of_row, labels = pd.factorize(pd.Series(folds).iloc[kept], sort=True)
     if (of_row < 0).any() or len(labels) < 2:
         raise ValueError("folds must give every row a fold, and name at least two.")
     _require_one_value(of_row, table.iloc[kept], design, "The fold")
     return Folds(of_row, f"{len(labels)} given folds", _units(table.iloc[kept], design))
+
+
+def require_aligned(folds: Any, table: pd.DataFrame) -> None:
+    is_aligned = not isinstance(folds, pd.Series) or folds.index.equals(table.index)
+    if np.shape(folds) != (len(table),) or not is_aligned:
+        raise ValueError(
+            f"folds must give the fold of each of the table's {len(table):,} rows, in its order."
+        )
 
 
 def _units(table: pd.DataFrame, design: Design) -> np.ndarray:

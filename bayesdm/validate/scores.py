@@ -52,7 +52,8 @@ def evaluate(
         A fit.
     table
         Observations with the response and the predictors. By default the training table, whose
-        scores flatter the model. If it has the columns of a `bias()` term, records count by the
+        scores flatter the model. For fits by species it may be wide, with a column for each.
+        If it has the columns of a `bias()` term, records count by the
         inverse of their effort, and a survey's rows are predicted at their own effort.
     threshold
         For TSS, sensitivity and specificity, as in `range_map`. A rule is always applied to the

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bayesdm.families.family import Family
 from bayesdm.formula.columns import level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_response
@@ -19,6 +20,13 @@ from bayesdm.validate.metrics import ByClass
 from bayesdm.validate.thresholds import Threshold, choose_threshold
 
 LOWER_IS_BETTER = {"log_loss", "brier", "rmse", "mae"}
+
+
+def kind_of_density(family: Family) -> str:
+    """Log scores can be compared only within one kind."""
+    if family.is_discrete:
+        return "probability"
+    return "both" if family.has_extra_zeros else "density"
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,7 @@ class Scorer:
         return cls(fit, choose_threshold(fit, threshold, observed(fit)))
 
     def __call__(self, pairs: Pairs, predicted: np.ndarray) -> dict[str, np.ndarray]:
-        """(draw,) for each score of `predicted` (row, [class,] draw). The first ranks models."""
+        """(draw,) for each score of `predicted` (row, [class,] draw)."""
         y, weights = pairs.y, pairs.counts
         if self.fit.family.is_binary:
             return binary_scores(y, predicted, pairs.calibrated(predicted), weights, self.threshold)
@@ -155,7 +163,8 @@ class Scorer:
                 "brier": metrics.class_brier(y, predicted, weights),
             }
         scores = (metrics.rmse, metrics.mae, metrics.r2, metrics.correlation)
-        return {score.__name__: score(y, predicted, weights) for score in scores}
+        bias = np.average(predicted - y[:, None], axis=0, weights=weights)
+        return {score.__name__: score(y, predicted, weights) for score in scores} | {"bias": bias}
 
     def of_posterior(self, pairs: Pairs, ci_prob: float) -> dict[str, float]:
         """The scores of the posterior mean, and those that need the whole posterior."""

@@ -117,7 +117,7 @@ class _Rule:
             training = Observed(fit, found.rows, found.y, found.size, found.weights)
         is_distorted = fit.has_posterior and _records_distort(training)
         is_expected = is_distorted or (fit.has_posterior and name == "auto")
-        is_relative, is_scored = is_presence_only(fit), training.is_scored
+        is_relative, is_scored = is_presence_only(fit.design, fit.table), training.is_scored
         are_intensities = (one.family.is_intensity and one.has_posterior for one in fit.simple_fits)
         is_by_area = is_expected and is_relative and all(are_intensities)
         return cls(name, training[is_scored], is_scored, is_expected, is_by_area, not is_relative)

@@ -21,7 +21,7 @@ def test_scores_and_thresholds_match_a_loop_over_the_folds(surveys, formula):
         auc = reference.roc_auc_score(held_out["presence"], bd.predict(fit, held_out)["mean"])
         expected = [auc, bd.evaluate(fit).loc["threshold", "estimate"]]
         assert list(by_fold.loc[("BRT 1", fold), ["auc", "threshold"]]) == pytest.approx(expected)
-    gaps = by_fold["auc"]["BRT 1"] - by_fold["auc"]["BRT 2"]
+    gaps = by_fold["log_score"]["BRT 1"] - by_fold["log_score"]["BRT 2"]
     assert list(result["behind_best"]) == pytest.approx([0, gaps.mean()])
     assert result.loc["BRT 2", "behind_best_se"] == pytest.approx(gaps.std() / 3**0.5)
 
@@ -126,3 +126,35 @@ def test_folds_may_be_any_array_of_labels(growth):
     assert len(set(results)) == 1
     with pytest.raises(TypeError, match="as folds="):
         bd.cross_validate(model, table, labels)
+
+
+def test_counts_are_ranked_by_the_log_score_which_rmse_cannot_replace(quick):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"birds": rng.negative_binomial(1, 0.1, 200)})
+    models = {name: bd.GLM("birds ~ 1", family=name) for name in ("poisson", "negative_binomial")}
+    folds = (table["birds"].rank(method="first") > 150) ^ (np.arange(200) % 2 == 0)
+    result = bd.cross_validate(models, table, folds=folds, **quick)
+    assert result.attrs["ranked_by"] == result.columns[0] == "log_score"
+    assert result.loc["poisson", "behind_best"] == pytest.approx(np.ptp(result["log_score"]))
+    assert result.loc["poisson", "behind_best"] > 2
+    by_fold = pd.DataFrame(result.attrs["by_fold"]).query("model == 'poisson'")
+    assert result.loc["poisson", "log_score_se"] == pytest.approx(by_fold["log_score"].sem())
+    means = table["birds"].groupby(folds).mean().to_numpy()
+    np.testing.assert_allclose(by_fold["bias"], means[::-1] - means, atol=0.15)
+    # A probability and a density are in different units.
+    mixed = bd.cross_validate([models["poisson"], bd.Linear("birds ~ 1")], table, folds=2, **quick)
+    assert mixed.attrs["ranked_by"] == "rmse"
+
+
+def test_a_wide_table_is_validated_and_scored_species_by_species(surveys):
+    wide = surveys[0].rename(columns={"presence": "oak"}).assign(never=0)
+    wide["fir"] = 1 * (wide["bio12"] > wide["bio12"].median())
+    model, folds = boosted("oak ~ bio1"), np.arange(len(wide)) % 2
+    alone = wide.assign(oak=wide["fir"])
+    with pytest.warns(UserWarning, match="Left out 'never'"):
+        result = bd.cross_validate(model, wide, folds=folds, species=["oak", "fir", "never"])
+    expected = bd.cross_validate(model, alone, folds=folds)
+    pd.testing.assert_frame_equal(result.loc["fir"], expected)
+    fits = model.fit(wide, species=["oak", "fir"], progressbar=False)
+    expected = bd.evaluate(bd.level_fits(fits)["fir"], alone[:150])
+    pd.testing.assert_frame_equal(bd.evaluate(fits, wide[:150]).loc["fir"], expected)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from bayesdm.plot.names import SCORE_NAMES, sentence
+from bayesdm.plot.names import sentence
 from bayesdm.study.report.findings import beyond_the_range, worst_step
 from bayesdm.study.report.results import Facts, Results, Statement
 from bayesdm.study.report.wording import number, quote, series, some
+from bayesdm.validate.residual_tests import spatial_advice
 
 POOR_AUC = 0.7
 HIGH_VIF = 10  # Dormann et al. 2013
@@ -83,20 +84,27 @@ def has_alike_residuals(scores: Facts) -> bool:
     return is_significant and scores["morans_i"] >= NOTABLE_MORANS_I
 
 
-def _residuals(results: Results) -> Iterator[Statement]:
-    if has_alike_residuals(scores := results.facts("scores")):
-        remedy = "" if results.has_term("field") else " A field() in BART or GLM would model it."
-        if remedy and results.has_uncorrected_bias:
-            remedy += " Correct for where people looked first, or the field will map that."
-        consequence = "so its intervals are likely too narrow"
-        if results.fit.get("design_effect", 1) > 1:
-            consequence = "for which its intervals have been widened"
-        yield Statement(
-            f"Nearby residuals are alike ({SCORE_NAMES['morans_i']} "
-            f"{number(scores['morans_i'], 2)}). The model misses a spatial pattern, "
-            f"{consequence}.{remedy}",
-            "diagnostics",
-        )
+def _advice(results: Results) -> dict[str, str]:
+    """By each test of the residuals that the main model fails."""
+    tests = results.facts("residuals").get("tests", ())
+    return {row["test"]: row["advice"] for row in tests if row["advice"]}
+
+
+def _misfit(results: Results) -> Iterator[Statement]:
+    for test, advice in _advice(results).items():
+        if test != "space":
+            yield Statement(advice, "diagnostics")
+
+
+def _alike_in_space(results: Results) -> Iterator[Statement]:
+    text, scores = _advice(results).get("space"), results.facts("scores")
+    # A model without a posterior has no quantile residuals, and is judged by its plain ones.
+    if not results.step("residuals") and has_alike_residuals(scores):
+        text = spatial_advice(scores["morans_i"], results.has_term("field"))
+    if text:
+        if results.has_uncorrected_bias and not results.has_term("field"):
+            text += " Correct for where people looked first, or the field will map that."
+        yield Statement(text, "diagnostics")
 
 
 def _collinearity(results: Results) -> Iterator[Statement]:
@@ -152,7 +160,8 @@ _KINDS = {
     "The predictions are untested or poor, or their scores mislead": _skill,
     "The chains are too short": _convergence,
     "Detection is misjudged": _detection,
-    "Nearby residuals are alike": _residuals,
+    "The residuals show a fault of the model": _misfit,
+    "Nearby residuals are alike": _alike_in_space,
     "Predictors are collinear": _collinearity,
     "A map extrapolates": _extrapolation,
     "Nothing corrects for where people looked": _sampling,
