@@ -19,10 +19,12 @@ from .geo.opening import open_layers as open_layers
 from .geo.writing import write_raster as write_raster
 from .interpret.change_points import change_points as change_points
 from .interpret.classical import cart_tree as cart_tree
+from .interpret.contrasts import contrast as contrast
 from .interpret.curves import accumulated_effects as accumulated_effects
 from .interpret.curves import individual_curves as individual_curves
 from .interpret.curves import partial_dependence as partial_dependence
 from .interpret.limiting import limiting_factor as limiting_factor
+from .interpret.overview import summary as summary
 from .interpret.ranking import importance as importance
 from .interpret.ranking import importance_by_trees as importance_by_trees
 from .interpret.richness import richness as richness
@@ -50,6 +52,7 @@ from .observation.model import Component as Component
 from .observation.model import Conditional as Conditional
 from .observation.model import ObservationModel as ObservationModel
 from .observation.values import ArrayFunctions as ArrayFunctions
+from .posterior.arviz_view import to_arviz as to_arviz
 from .posterior.detection_function import detection_function as detection_function
 from .posterior.diagnostics import diagnose as diagnose
 from .posterior.field_maps import predict_field as predict_field
@@ -74,14 +77,11 @@ from .records.wide_visits import visits_from_wide as visits_from_wide
 from .support.tables import read_table as read_table
 from .validate.collinearity import collinearity as collinearity
 from .validate.comparison import cross_validate as cross_validate
+from .validate.elpd import loo as loo
 from .validate.ensemble import Ensemble as Ensemble
 from .validate.ensemble import ensemble_weights as ensemble_weights
 from .validate.extrapolation import novelty as novelty
 from .validate.folds import make_folds as make_folds
+from .validate.quantile_residuals import residuals as residuals
 from .validate.ranges import range_map as range_map
 from .validate.scores import evaluate as evaluate
-from .interpret.contrasts import contrast as contrast
-from .interpret.overview import summary as summary
-from .posterior.arviz_view import to_arviz as to_arviz
-from .validate.elpd import loo as loo
-from .validate.quantile_residuals import residuals as residuals

@@ -22,9 +22,7 @@ from bayesdm.posterior.blocks import rows_per_block
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.options import Options
-from bayesdm.posterior.prediction import _check_scale as check_scale_of
-from bayesdm.posterior.prediction import _on_scale as on_scale
-from bayesdm.posterior.prediction import quantity_name
+from bayesdm.posterior.prediction import check_scale_of, class_coords_of, on_scale, quantity_name
 from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.support.labels import label_key, listing, require_names
 from bayesdm.support.warning import warn
@@ -99,16 +97,18 @@ def contrast(
             "contrast takes two settings, such as {'year': 2005} and {'year': 2020}, or the name "
             "of one predictor."
         )
-    values = np.array(list(draws.values()))
-    dims, shape = ("quantity", *fit.class_coords), tuple(map(len, fit.sample_coords.values()))
+    values, classes = np.array(list(draws.values())), class_coords_of(fit, scale)
+    dims, shape = ("quantity", *classes), tuple(map(len, fit.sample_coords.values()))
     variables: dict[str, Any] = {k: (dims, v) for k, v in summarise(values, ci_prob).items()}
     variables["median"] = (dims, np.median(values, axis=-1))
     rises = draws.get("difference", values[0]) > 0
     chance = rises.mean(axis=-1) if fit.has_posterior else np.full(rises.shape[:-1], np.nan)
     variables["probability_of_increase"] = (dims[1:], chance)
     variables["draws"] = ((*dims, "chain", "draw"), values.reshape(*values.shape[:-1], *shape))
-    coords = {"quantity": list(draws)} | fit.class_coords | fit.sample_coords
-    return xr.Dataset(variables, coords, {"ci_prob": ci_prob, "long_name": quantity_name(fit, scale)})
+    coords = {"quantity": list(draws)} | classes | fit.sample_coords
+    return xr.Dataset(
+        variables, coords, {"ci_prob": ci_prob, "long_name": quantity_name(fit, scale)}
+    )
 
 
 def _compared(

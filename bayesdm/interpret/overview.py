@@ -35,7 +35,9 @@ class Summary:
 
     def __repr__(self) -> str:
         lines = [
-            textwrap.fill(text, _WIDTH, initial_indent=heading.ljust(_MARGIN), subsequent_indent=" " * _MARGIN)
+            textwrap.fill(
+                text, _WIDTH, initial_indent=heading.ljust(_MARGIN), subsequent_indent=" " * _MARGIN
+            )
             for heading, text in self.facts.items()
         ]
         if not self.parameters.empty:
@@ -100,7 +102,9 @@ def summary(idata: xr.DataTree, ci_prob: float = 0.9, *, component: str | None =
         facts["Failed"] = f"{listing(failed)}. The first cause: {next(iter(failed.values()))}"
     short = [level for level, one in each.items() if one.run_longer]
     if views[0].has_posterior:
-        facts["Verdict"] = f"Run longer for {listing(short)}." if short else "No need to run longer."
+        facts["Verdict"] = (
+            f"Run longer for {listing(short)}." if short else "No need to run longer."
+        )
     facts["More"] = "For one level, use bayesdm.summary(bayesdm.level_fits(fits)[level])."
     parameters = pd.concat({level: one.parameters for level, one in each.items()}, names=[by])
     return Summary(facts, parameters, ci_prob, bool(short))
@@ -119,7 +123,9 @@ def _of_one(fit: Fit, ci_prob: float) -> Summary:
     if fit.has_posterior:
         checked = diagnose(fit.idata, quiet=True).attrs
         chains, draws = map(len, fit.sample_coords.values())
-        facts["Draws"] = f"{draws:,} in one chain." if chains == 1 else f"{draws:,} in each of {chains} chains."
+        facts["Draws"] = (
+            f"{draws:,} in one chain." if chains == 1 else f"{draws:,} in each of {chains} chains."
+        )
         facts["Verdict"], run_longer = checked["verdict"], bool(checked["run_longer"])
     else:
         facts["Draws"] = "None: this model gives a single estimate."
@@ -140,10 +146,14 @@ def _data(fit: Fit) -> str:
     if rows != count:
         text = f"{rows:,} rows of {design.response} at {count:,} levels of {design.unit}"
     if is_presence_only(design, fit.table):
-        return f"{text}: {int(fit.y.sum()):,} records, and {int((fit.y == 0).sum()):,} of background."
+        return (
+            f"{text}: {int(fit.y.sum()):,} records, and {int((fit.y == 0).sum()):,} of background."
+        )
     if design.classes:
         sizes = np.bincount(fit.y.astype(int), minlength=len(design.classes))
-        classes = (f"{size:,} are {label}" for label, size in zip(design.classes, sizes, strict=True))
+        classes = (
+            f"{size:,} are {label}" for label, size in zip(design.classes, sizes, strict=True)
+        )
         return f"{text}: {', '.join(classes)}."
     low, high, mean = (_in_few_digits(value) for value in (fit.y.min(), fit.y.max(), fit.y.mean()))
     zeros = f", and {zeros:,} zeros" if (zeros := np.count_nonzero(fit.y == 0)) else ""

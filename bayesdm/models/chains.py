@@ -14,6 +14,7 @@ from bayesdm.forest.format import Forest
 from bayesdm.forest.traversal import traverse
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.terms.term import Term
+from bayesdm.models.log_prior import log_prior_group
 from bayesdm.numeric.blocks import Block
 from bayesdm.posterior.contents import DrawKind, assemble_fit, example_rows
 from bayesdm.posterior.fit import Fit
@@ -170,6 +171,8 @@ class Plan:
     def assemble(self, draws: Sequence[Sequence[Draw]]) -> xr.DataTree:
         """A complete fit, from the draws of each chain."""
         trace = xr.DataTree.from_dict({"posterior": self.posterior(draws)})
+        if log_prior := log_prior_group(_by_name(draws), self.blocks, self.likelihood().priors):
+            trace["log_prior"] = log_prior
         return self.complete(trace, None if self.trees is None else self.forest(draws))
 
     def complete(self, trace: xr.DataTree, forest: Forest | None) -> xr.DataTree:
@@ -183,10 +186,7 @@ class Plan:
         return fit
 
     def posterior(self, draws: Sequence[Sequence[Draw]]) -> xr.Dataset:
-        values = {
-            name: np.array([[draw.parameters[name] for draw in chain] for chain in draws])
-            for name in draws[0][0].parameters
-        }
+        values = _by_name(draws)
         kept = [block for block in self.blocks if not block.is_error]
         reports = [block.reported(values.pop(block.name)) for block in kept]
         scalars = xr.Dataset(
@@ -202,6 +202,14 @@ class Plan:
         assert self.trees is not None
         snapshots = [draw.trees for chain in draws for draw in chain if draw.trees is not None]
         return to_forest(snapshots, self.trees.coded)
+
+
+def _by_name(draws: Sequence[Sequence[Draw]]) -> dict[str, np.ndarray]:
+    """(chain, draw, ...) for each parameter."""
+    return {
+        name: np.array([[draw.parameters[name] for draw in chain] for chain in draws])
+        for name in draws[0][0].parameters
+    }
 
 
 def _require_errors_to_measure(training: Training) -> None:

@@ -19,7 +19,11 @@ def log_prior_group(
     """
     shape = next(iter(values.values())).shape[:2] if values else (0, 0)
     flat = {name: array.reshape(-1, *array.shape[2:]) for name, array in values.items()}
-    found = {name: list(map(prior.log_density, flat[name])) for name, prior in priors.items() if name in flat}
+    found = {
+        name: list(map(prior.log_density, flat[name]))
+        for name, prior in priors.items()
+        if name in flat
+    }
     for block in blocks:
         if block.hyperparameters:
             draws = np.column_stack([flat[name] for name in block.hyperparameters])

@@ -17,10 +17,9 @@ from bayesdm.formula.preparation import Training
 from bayesdm.models.levels import fit_levels
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.settings import Settings, field_values, is_required
-from bayesdm.models.subtables import subtables
+from bayesdm.models.subtables import known_responses, subtables
 from bayesdm.posterior.fit import Fit
 from bayesdm.support.labels import listing, require_names
-from bayesdm.support.nodata import is_nodata_code
 
 # The public names that `from_dict`, and so a saved fit or a study file, may ask for.
 MODEL_NAMES = (
@@ -184,10 +183,7 @@ class Specification(Settings, ABC):
         if by is None and species is None:
             return self.fit_with(table, sampling)
         tables = subtables(table, self.response, by, species)
-        responses = tables.all_responses.dropna()
-        if responses.dtype.kind in "iuf":
-            responses = responses[~is_nodata_code(responses.to_numpy(float))]
-        return fit_levels(self.alike_for(responses).fit_with, tables, sampling)
+        return fit_levels(self.alike_for(known_responses(tables)).fit_with, tables, sampling)
 
     def alike_for(self, responses: pd.Series) -> Self:
         """The model, with whatever it would choose from a response chosen once for all levels."""

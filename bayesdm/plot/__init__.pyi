@@ -15,6 +15,7 @@ from .priors import prior_posterior as prior_posterior
 from .ranking import importance as importance
 from .ranking import importance_by_trees as importance_by_trees
 from .ranking import selection as selection
+from .residual_panels import residuals as residuals
 from .scores import calibration as calibration
 from .scores import comparison as comparison
 from .scores import fitted_by_class as fitted_by_class
@@ -29,4 +30,3 @@ from .tree import cart_tree as cart_tree
 from .tree import change_points as change_points
 from .tree import cp as cp
 from .tree import split_regression as split_regression
-from .residual_panels import residuals as residuals

@@ -19,7 +19,7 @@ _QUARTILES = (0.25, 0.5, 0.75)
 
 
 def residuals(result: xr.Dataset, predictors: Sequence[str] | None = None, ax: Any = None) -> Any:
-    """Plot `bayesdm.residuals`: against normal quantiles, fitted values, predictors, time and space.
+    """Plot `bayesdm.residuals` against normal quantiles, the fit, predictors, time and space.
 
     Under a right model the first panel follows its diagonal, the orange quartiles follow the grey
     lines, and the map has no patches. `predictors` are by default the first 12. Returns the Axes.
@@ -87,7 +87,14 @@ def _against(ax: Axes, x: np.ndarray, values: np.ndarray, levels: Any = None) ->
     groups = [bins == position for position in np.unique(bins)]
     middles = [np.median(x[group]) for group in groups]
     quartiles = [np.quantile(values[group], _QUARTILES) for group in groups]
-    ax.plot(middles, quartiles, "_" if levels else "-", color=style.ORANGE, markersize=14, markeredgewidth=2)
+    ax.plot(
+        middles,
+        quartiles,
+        "_" if levels else "-",
+        color=style.ORANGE,
+        markersize=14,
+        markeredgewidth=2,
+    )
     ax.set_ylabel("Residual")
 
 
@@ -96,8 +103,15 @@ def _over_space(ax: Axes, result: xr.Dataset, attrs: Mapping[Any, Any]) -> None:
     # Over the root of their number, the residuals at one place are standard normal again.
     pooled = (places["residual"].sum() / np.sqrt(places.size())).reset_index(name="residual")
     dots = ax.scatter(
-        pooled["east"], pooled["north"], 1.5 * _dot_size(max(len(pooled), 1)), pooled["residual"],
-        cmap=f"{style.DIVERGING}_r", vmin=-2.5, vmax=2.5, linewidths=0, rasterized=True,
+        pooled["east"],
+        pooled["north"],
+        1.5 * _dot_size(max(len(pooled), 1)),
+        pooled["residual"],
+        cmap=f"{style.DIVERGING}_r",
+        vmin=-2.5,
+        vmax=2.5,
+        linewidths=0,
+        rasterized=True,
     )
     ax.figure.colorbar(dots, ax=ax, label="Residual", extend="both")
     names = ("Longitude", "Latitude") if attrs.get("on_earth") else ("x", "y")

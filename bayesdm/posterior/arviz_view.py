@@ -26,7 +26,9 @@ def to_arviz(idata: xr.DataTree, *, component: str | None = None) -> xr.DataTree
     fit = Fit(idata, Options(component=component, include_bias=True))
     fit.require_posterior("to_arviz")
     if not (found := parameters_of(fit)):
-        raise ValueError("An ensemble has no parameters of its own. Choose a member with component=.")
+        raise ValueError(
+            "An ensemble has no parameters of its own. Choose a member with component=."
+        )
     shape = tuple(map(len, fit.sample_coords.values()))
     # A predictor may have the name of a parameter or a dimension, and a tree cannot hold a slash.
     taken = {"chain", "draw", *(each.name for each in found)}

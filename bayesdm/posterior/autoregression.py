@@ -86,22 +86,6 @@ def series_lags(times: np.ndarray, group: np.ndarray | None) -> Lags:
     return Lags(previous, gap)
 
 
-def leave_one_out_density(
-    errors: np.ndarray, lags: Lags, rho: np.ndarray, sigma: np.ndarray
-) -> np.ndarray:
-    """(row, draw): the log density of each error given all the others, as LOO needs.
-
-    Bürkner, Gabry and Vehtari (2021), Computational Statistics 36:1243-1261.
-    """
-    carried = carried_share(rho, lags.gap[:, None])
-    precision = 1 / (sigma**2 * (1 - carried**2))
-    pull = precision * (errors - carried * errors[lags.previous])
-    # Each error also bears on the next of its series.
-    np.add.at(pull, lags.previous, -carried * pull)
-    np.add.at(precision, lags.previous, carried**2 * precision)
-    return (np.log(precision / (2 * np.pi)) - pull**2 / precision) / 2
-
-
 def correlate(errors: Any, lags: Lags, rho: Any) -> Any:
     """Turn independent errors (row, draw) into AR(1) series of the same sd. Tensors serve too."""
     carried, earlier = carried_share(rho, lags.gap[:, None]), lags.previous

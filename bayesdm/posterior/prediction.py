@@ -81,12 +81,12 @@ def predict(
     """
     check_probability(ci_prob)
     fit = Fit(idata, Options.among(locals()))
-    _check_scale(fit, scale)
+    check_scale_of(fit, scale)
     result = map_rows(
         partial(_summary, fit.linear_predictor, scale, ci_prob),
         fit.design,
         new,
-        dict.fromkeys(STATISTICS, Output(_class_coords(fit, scale))),
+        dict.fromkeys(STATISTICS, Output(class_coords_of(fit, scale))),
         fit.options,
         values_per_row=fit.n_draws * _values_per_draw(fit, scale),
         warn_beyond_range=True,
@@ -126,8 +126,8 @@ def predict_draws(
     (2, 50, 5)
     """
     fit = Fit(idata, Options.among(locals()))
-    _check_scale(fit, scale)
-    output = Output(_class_coords(fit, scale) | fit.sample_coords)
+    check_scale_of(fit, scale)
+    output = Output(class_coords_of(fit, scale) | fit.sample_coords)
     result = map_rows(
         partial(_draws, fit.linear_predictor, scale, output.shape),
         fit.design,
@@ -141,7 +141,7 @@ def predict_draws(
     return result["prediction"].transpose("chain", "draw", ...).assign_attrs(attrs)
 
 
-def _check_scale(fit: Fit, scale: str) -> None:
+def check_scale_of(fit: Fit, scale: str) -> None:
     family = fit.family
     has_parameters = (
         not family.parameters or fit.linear_predictor.parameters(fit.rows[:1]) is not None
@@ -163,17 +163,17 @@ def _check_scale(fit: Fit, scale: str) -> None:
         )
 
 
-def _class_coords(fit: Fit, scale: str) -> dict[str, np.ndarray]:
+def class_coords_of(fit: Fit, scale: str) -> dict[str, np.ndarray]:
     if scale == "class" and isinstance(fit.family, Ordinal):
         return {"class": label_coordinate(fit.family.classes)}
     return fit.class_coords
 
 
 def _values_per_draw(fit: Fit, scale: str) -> int:
-    return len(_class_coords(fit, scale)["class"]) if scale == "class" else 1
+    return len(class_coords_of(fit, scale)["class"]) if scale == "class" else 1
 
 
-def _on_scale(predictor: LinearPredictor, scale: str, rows: Rows) -> np.ndarray:
+def on_scale(predictor: LinearPredictor, scale: str, rows: Rows) -> np.ndarray:
     family: Any = predictor.design.family
     if scale not in ("class", "presence"):
         return np.exp(predictor(rows)) if scale == "intensity" else predictor(rows, scale)
@@ -184,13 +184,13 @@ def _on_scale(predictor: LinearPredictor, scale: str, rows: Rows) -> np.ndarray:
 def _summary(
     predictor: LinearPredictor, scale: str, ci_prob: float, rows: Rows
 ) -> dict[str, np.ndarray]:
-    return summarise(_on_scale(predictor, scale, rows), ci_prob)
+    return summarise(on_scale(predictor, scale, rows), ci_prob)
 
 
 def _draws(
     predictor: LinearPredictor, scale: str, shape: tuple[int, ...], rows: Rows
 ) -> dict[str, np.ndarray]:
-    return {"prediction": _on_scale(predictor, scale, rows).reshape(len(rows), *shape)}
+    return {"prediction": on_scale(predictor, scale, rows).reshape(len(rows), *shape)}
 
 
 def quantity_name(fit: Fit, scale: str = "response") -> str:

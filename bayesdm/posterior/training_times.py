@@ -44,7 +44,9 @@ def time_column(table: pd.DataFrame) -> str | None:
 def as_numbers(times: pd.Series) -> np.ndarray:
     """Dates as years with a fraction. A missing time is NaN."""
     numbers, is_known = np.full(len(times), np.nan), times.notna().to_numpy()
-    known = as_times(np.asarray(times[is_known]), str(times.name)) if is_known.any() else numbers[:0]
+    known = (
+        as_times(np.asarray(times[is_known]), str(times.name)) if is_known.any() else numbers[:0]
+    )
     if known.dtype.kind == "M":
         known = 1970 + (known - np.datetime64("1970-01-01")) / np.timedelta64(1, "D") / 365.2425
     numbers[is_known] = known

@@ -59,7 +59,10 @@ def require_density(fit: Fit, analysis: str) -> None:
 
 
 def leave_one_out(
-    fit: Fit, refits: int, with_chances: bool = False, most_draws: int | None = None,
+    fit: Fit,
+    refits: int,
+    with_chances: bool = False,
+    most_draws: int | None = None,
     tolerated_share: float = 0.0,
 ) -> LeftOut:
     """By Pareto-smoothed importance sampling, and by refits where that is unreliable.
@@ -71,7 +74,9 @@ def leave_one_out(
     found = _training_observations(sampled, fit)
     if _can_reweight(sampled):
         blocks = row_blocks(len(found), sampled.n_draws)
-        parts = run_threads(lambda b: _reweighted(found[b], with_chances), blocks, fit.options.cores)
+        parts = run_threads(
+            lambda b: _reweighted(found[b], with_chances), blocks, fit.options.cores
+        )
         *columns, pareto_k = map(np.concatenate, zip(*parts, strict=True))
     else:
         shapes = (tuple(map(len, fit.class_coords.values())), (), (3,))
@@ -179,7 +184,9 @@ def _of_new_rows(fit: Fit, table: pd.DataFrame, whole: Design, with_chances: boo
     def tails(one: Observed) -> np.ndarray:
         if one is found:
             return predicted.tail_chances
-        with np.errstate(all="ignore"):  # Only the chances are wanted, and zero may have no density.
+        with np.errstate(
+            all="ignore"
+        ):  # Only the chances are wanted, and zero may have no density.
             return replace(held_out, observed=one).predict(densities=True).tail_chances
 
     chances = np.full((len(found), 3), np.nan)

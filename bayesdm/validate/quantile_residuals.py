@@ -162,14 +162,15 @@ def _times(
         raise TypeError("time must be the name of a column, or a Series such as table['year'].")
     # A fit holds labels that are not numbers as text.
     labels = time.index if time.index.dtype.kind in "iuf" else time.index.map(str)
+    name, values = str(time.name or "time"), as_numbers(time)
     if not labels.equals(table.index):
         if not (labels.is_unique and table.index.isin(labels).all()):
             raise ValueError(
                 "time needs one value for each label of the training table's index. Take it from "
                 "that table, after reset_index(drop=True) if labels repeat."
             )
-        time = time.iloc[labels.get_indexer(table.index)]
-    return str(time.name or "time"), as_numbers(time)
+        values = values[labels.get_indexer(table.index)]
+    return name, values
 
 
 def _described(fit: Fit) -> str:

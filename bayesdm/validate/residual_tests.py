@@ -107,7 +107,9 @@ def zeros(residuals: Residuals) -> Finding:
     expected, sd = max(chance.sum(), _LEAST_CHANCE), np.sqrt(chance @ (1 - chance))
     p_value = 2 * ndtr(-max(abs(found - expected) - 0.5, 0) / max(sd, 0.5))
     remedy = "Model the zeros apart, with Hurdle"
-    remedy += " or a zero-inflated family." if found > expected and residuals.family.is_discrete else "."
+    remedy += (
+        " or a zero-inflated family." if found > expected and residuals.family.is_discrete else "."
+    )
     if residuals.family.has_extra_zeros:
         remedy = "Give the zeros predictors of their own, as the presence part of a Hurdle does."
     advice = f"There are {found:,} zeros, where the model expects {expected:,.0f}. {remedy}"
@@ -166,7 +168,7 @@ def _shift(values: np.ndarray, x: np.ndarray) -> tuple[float, float] | None:
     if np.count_nonzero(kept := sizes >= _FEWEST_IN_A_BIN) < 2 or not values.std():
         return None
     sizes, sums = sizes[kept], sums[kept]
-    # A bin of absences alone has residuals that are tiny and alike, so its own variance will not do.
+    # In a bin of absences alone the residuals are tiny and alike, so the variance has a floor.
     variances = np.maximum(squares[kept], sizes * values.var())
     shift = np.sqrt(np.sum(sums**2 / sizes) / sizes.sum()) / values.std()
     return shift, chdtrc(len(sizes) - 1, np.sum(sums**2 / variances))
@@ -236,7 +238,7 @@ def _sign_flip_test(
     likeness, as_high = values @ of_neighbours(values), 0
     for _ in range(_SIGN_FLIPS // _FLIPS_AT_ONCE):
         flipped = values[:, None] * rng.choice([-1.0, 1.0], (len(values), _FLIPS_AT_ONCE))
-        as_high += np.count_nonzero((flipped * of_neighbours(flipped)).sum(axis=0) >= likeness)
+        as_high += int(((flipped * of_neighbours(flipped)).sum(axis=0) >= likeness).sum())
     return (as_high + 1) / (_SIGN_FLIPS + 1)
 
 

@@ -165,9 +165,9 @@ def _with_sound_responses(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
     """As in fitting, codes such as -9999 are missing, and impossible values are refused."""
     design = fit.design
     require_columns(table, [design.response])
-    table = observed_kind(fit).one_row_each(fit, without_nodata_codes(table, [design.response]))
-    size = encode_optional(table, design.size)
-    refuse_faults(design, table, encode_response(design, table), size)
+    table = without_nodata_codes(table, [design.response])
+    rows = observed_kind(fit).one_row_each(fit, table)
+    refuse_faults(design, rows, encode_response(design, rows), encode_optional(rows, design.size))
     return table
 
 

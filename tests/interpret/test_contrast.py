@@ -32,7 +32,9 @@ def test_ratios_and_slopes_follow_from_the_coefficients(table, fit):
     np.testing.assert_allclose(draws["ratio"], np.exp(3 * beta.sel(term="year")), rtol=1e-5)
     np.testing.assert_allclose(draws["slope"], (draws["after"] - draws["before"]) / 3)
     assert years["probability_of_increase"] == (beta.sel(term="year") > 0).mean()
-    assert years["upper"].sel(quantity="ratio") == pytest.approx(draws["ratio"].quantile(0.95).item())
+    assert years["upper"].sel(quantity="ratio") == pytest.approx(
+        draws["ratio"].quantile(0.95).item()
+    )
     soils = bd.contrast(fit, {"soil": "clay"}, {"soil": "sand"}, scale="link")["draws"]
     assert list(soils["quantity"].values) == ["before", "after", "difference"]
     np.testing.assert_allclose(soils[2], beta.sel(term="soil[sand]"), atol=1e-6)

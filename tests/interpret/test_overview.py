@@ -22,13 +22,17 @@ def table():
 
 
 def test_it_gives_the_data_and_the_coefficients_in_their_own_units(table):
-    gappy = table.assign(depth=table["depth"].mask(table.index < 3), soil=table["soil"].replace("sand", "#"))
+    gappy = table.assign(
+        depth=table["depth"].mask(table.index < 3), soil=table["soil"].replace("sand", "#")
+    )
     with pytest.warns(UserWarning, match="Left out"):
         fit = bd.Linear("length ~ depth + soil").fit(gappy, **RUN)
     summary = bd.summary(fit, 0.5)
     slope = fit["posterior"]["beta"].sel(term="depth")
     expected = [slope.mean(), *slope.quantile([0.25, 0.75])]
-    np.testing.assert_allclose(summary.parameters.loc["depth", ["mean", "lower", "upper"]], expected)
+    np.testing.assert_allclose(
+        summary.parameters.loc["depth", ["mean", "lower", "upper"]], expected
+    )
     for words in ("197 rows of length", "3 (missing values)", "No need to run longer", "50%"):
         assert words in str(summary)
     assert len(str(summary).splitlines()) < 20
@@ -48,7 +52,9 @@ def test_arviz_takes_a_hurdle_and_fits_by_species(table):
     fits = bd.Linear("size ~ depth").fit(table, species=["length", "kg"], **RUN)
     found = az.summary(bd.to_arviz(fits), round_to="none")["mean"]
     assert len(found) == 6
-    assert found["depth[kg]"] == pytest.approx(bd.summary(fits).parameters.loc[("kg", "depth"), "mean"])
+    assert found["depth[kg]"] == pytest.approx(
+        bd.summary(fits).parameters.loc[("kg", "depth"), "mean"]
+    )
 
 
 def test_the_log_prior_is_that_of_the_stated_priors(table):

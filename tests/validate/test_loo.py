@@ -37,7 +37,9 @@ def exact_scores(table):
         rest, df = np.arange(len(y)) != row, len(y) - 4
         beta, [squares], *_ = np.linalg.lstsq(x[rest], y[rest])
         leverage = x[row] @ np.linalg.solve(x[rest].T @ x[rest], x[row])
-        scores.append(stats.t.logpdf(y[row], df, x[row] @ beta, (squares / df * (1 + leverage)) ** 0.5))
+        scores.append(
+            stats.t.logpdf(y[row], df, x[row] @ beta, (squares / df * (1 + leverage)) ** 0.5)
+        )
     return np.array(scores)
 
 
@@ -48,12 +50,15 @@ def test_it_matches_the_closed_form_even_where_importance_sampling_fails(table, 
     assert result.loc["fit", "refitted"] == result.loc["fit", "refits"] == 1
     np.testing.assert_allclose(found["elpd"][:-1], exact[:-1], atol=0.12)
     assert found["elpd"].iloc[-1] == pytest.approx(exact[-1], abs=0.8)
-    in_sample = logsumexp(bd.log_likelihood(line)["log_likelihood"]["response"][0, :, -1], b=1 / 600)
+    in_sample = logsumexp(
+        bd.log_likelihood(line)["log_likelihood"]["response"][0, :, -1], b=1 / 600
+    )
     assert in_sample > exact[-1] + 3
 
 
 def test_trees_match_refits_without_each_row(table):
-    model, rows = bd.BART("y ~ x", trees=10), table[:20]
+    # The priors are fixed, or each refit would scale its own to the rows that it has.
+    model, rows = bd.BART("y ~ x", trees=10, center=0, scale=1.5, sigma_guess=1.5), table[:20]
     exact = [
         bd.evaluate(model.fit(rows.drop(row), **RUN), rows.loc[[row]]).loc["log_score", "estimate"]
         for row in rows.index
@@ -77,7 +82,9 @@ def test_serial_errors_are_scored_given_their_neighbours(table):
     fit = bd.Linear("y ~ 1", ar1="t").fit(pd.DataFrame({"y": errors, "t": range(200)}), **RUN)
     # Given both neighbours, an error has the variance 1 / (1 + rho²).
     expected = stats.norm.logpdf(errors[1:-1], 0.8 * (errors[:-2] + errors[2:]) / 1.64, 1.64**-0.5)
-    assert pointwise(bd.loo(fit, **QUIET))["elpd"][1:-1].sum() == pytest.approx(expected.sum(), abs=4)
+    assert pointwise(bd.loo(fit, **QUIET))["elpd"][1:-1].sum() == pytest.approx(
+        expected.sum(), abs=4
+    )
 
 
 def test_a_tree_is_refitted_since_every_row_chose_its_splits(table):
@@ -88,7 +95,9 @@ def test_a_tree_is_refitted_since_every_row_chose_its_splits(table):
 def test_fits_that_cannot_be_compared_are_refused(table, line):
     with pytest.raises(ValueError, match="differ in their rows"):
         bd.loo({"all": line, "some": bd.Linear("y ~ x").fit(table[1:], **RUN)})
-    fits = {name: bd.GLM("t ~ 1", family=name).fit(table, **RUN) for name in ("poisson", "gaussian")}
+    fits = {
+        name: bd.GLM("t ~ 1", family=name).fit(table, **RUN) for name in ("poisson", "gaussian")
+    }
     with pytest.raises(ValueError, match="different units"):
         bd.loo(fits)
     with pytest.raises(TypeError, match="by name"):
@@ -98,7 +107,9 @@ def test_fits_that_cannot_be_compared_are_refused(table, line):
 def test_fits_by_species_are_compared_within_each(table):
     wide = table[:-1].rename(columns={"y": "oak"}).assign(fir=lambda rows: rows["t"] + 0.5)
     fits = {
-        name: bd.Linear(f"height ~ {name}").fit(wide.assign(t=wide["t"] + wide["oak"]), species=["oak", "fir"], **RUN)
+        name: bd.Linear(f"height ~ {name}").fit(
+            wide.assign(t=wide["t"] + wide["oak"]), species=["oak", "fir"], **RUN
+        )
         for name in ("x", "t")
     }
     result = bd.loo(fits, **QUIET)

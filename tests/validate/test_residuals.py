@@ -29,7 +29,7 @@ def test_each_test_fires_on_its_own_fault(name):
 def test_right_models_seldom_fail():
     names = ("bart_poisson", "bart_gaussian", "glm_field", "hurdle", "occupancy", "point_process")
     rates = pd.concat(residual_checks.firing_rates(name, 1) for name in names).dropna()
-    assert len(rates) == 28
+    assert len(rates) == 29
     assert rates.sum() <= 1
 
 
@@ -56,7 +56,7 @@ def test_a_term_that_can_match_every_row_does_not_shrink_the_residuals(table):
 
 
 def test_times_come_from_the_table_or_by_label(table, tmp_path):
-    dated = table.drop(columns="year").assign(on=pd.to_datetime(table["year"], format="%Y"))
+    dated = table.drop(columns="year").assign(on=pd.to_datetime(table["year"].astype(str), format="%Y"))
     dated.loc[3, "rain"] = np.nan
     fit = CASES["glm_yearly"].model.fit(dated, random_seed=0, **RUN)
     bd.save(fit, tmp_path / "fit.nc")
@@ -78,3 +78,21 @@ def test_each_species_has_its_own_verdict_and_plot(table, capsys):
     assert [panel.get_xlabel() for panel in panels[2:]] == ["rain", "year", "x"]
     with pytest.raises(ValueError, match="one species"):
         bd.plot.residuals(result)
+
+
+def test_counts_on_several_visits_are_checked_and_scored_by_site():
+    rng = np.random.default_rng(0)
+    visits = pd.DataFrame({"site": np.repeat(range(150), 3)})
+    model = bd.NMixture(bd.GLM("count ~ 1", family="poisson"), bd.Logistic("count ~ 1"))
+    for shape, has_fault in ((1000, False), (1, True)):
+        animals = rng.poisson(4 * rng.gamma(shape, 1 / shape, 150))
+        visits["count"] = rng.binomial(animals[visits["site"]], 0.6)
+        fit = model.fit(visits, random_seed=0, **RUN)
+        result = bd.residuals(fit, **QUIET)
+        assert result.sizes["obs"] == 150
+        assert bool(result["advice"].sel(test="dispersion").item()) == has_fault
+    # `evaluate` must see every visit, as the likelihood does.
+    density = np.exp(bd.log_likelihood(fit)["log_likelihood"]["response"]).mean(["chain", "draw"])
+    assert bd.evaluate(fit).loc["log_score", "estimate"] == pytest.approx(
+        np.log(density).mean().item()
+    )
