@@ -159,7 +159,7 @@ def _chances(
     fit, zero = found.fit, np.full(len(found), np.nan)
     if fit.design.classes:
         return np.column_stack([_class_tails(calibrated(fit, mean), found.y), zero])
-    if fit.family.is_discrete or fit.family.has_extra_zeros:
+    if fit.family.has_zeros or fit.family.needs_size:
         zero = np.diff(tails(replace(found, y=np.zeros(len(found))))).ravel()
     return np.column_stack([tails(found), zero])
 

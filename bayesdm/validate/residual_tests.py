@@ -188,17 +188,21 @@ def space(residuals: Residuals) -> Finding:
     means = around.place_means(residuals.steady)
     morans_i = around.morans_i(residuals.steady)
     p_value = _sign_flip_test(means - means.mean(), lambda z: around.weights @ z, residuals.rng)
-    advice = spatial_advice(morans_i, residuals.has_field)
+    design_effect = getattr(residuals.family, "design_effect", 1)
+    advice = spatial_advice(morans_i, residuals.has_field, design_effect)
     return _finding(morans_i, p_value, morans_i >= _NOTABLE_CORRELATION, advice)
 
 
-def spatial_advice(morans_i: float, has_field: bool) -> str:
+def spatial_advice(morans_i: float, has_field: bool, design_effect: float) -> str:
+    result = "so its intervals are likely too narrow"
+    if design_effect > 1:
+        result = "for which its intervals have been widened"
     remedy = "A field() in BART or GLM would model it."
     if has_field:
         remedy = "It may change with time, as field(time=year) allows."
     return (
         f"Nearby residuals are alike (Moran\N{RIGHT SINGLE QUOTATION MARK}s I {morans_i:.2f}). The "
-        f"model misses a spatial pattern, so its intervals are likely too narrow. {remedy}"
+        f"model misses a spatial pattern, {result}. {remedy}"
     )
 
 

@@ -56,7 +56,9 @@ def test_a_term_that_can_match_every_row_does_not_shrink_the_residuals(table):
 
 
 def test_times_come_from_the_table_or_by_label(table, tmp_path):
-    dated = table.drop(columns="year").assign(on=pd.to_datetime(table["year"].astype(str), format="%Y"))
+    dated = table.drop(columns="year").assign(
+        on=pd.to_datetime(table["year"].astype(str), format="%Y")
+    )
     dated.loc[3, "rain"] = np.nan
     fit = CASES["glm_yearly"].model.fit(dated, random_seed=0, **RUN)
     bd.save(fit, tmp_path / "fit.nc")

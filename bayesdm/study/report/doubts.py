@@ -100,7 +100,8 @@ def _alike_in_space(results: Results) -> Iterator[Statement]:
     text, scores = _advice(results).get("space"), results.facts("scores")
     # A model without a posterior has no quantile residuals, and is judged by its plain ones.
     if not results.step("residuals") and has_alike_residuals(scores):
-        text = spatial_advice(scores["morans_i"], results.has_term("field"))
+        design_effect = results.fit.get("design_effect", 1)
+        text = spatial_advice(scores["morans_i"], results.has_term("field"), design_effect)
     if text:
         if results.has_uncorrected_bias and not results.has_term("field"):
             text += " Correct for where people looked first, or the field will map that."
