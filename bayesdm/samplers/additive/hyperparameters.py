@@ -30,14 +30,20 @@ class HyperparameterMoves:
     """Proposes unconstrained hyperparameters, followed by the log dispersion if included."""
 
     def __init__(
-        self, joint: JointMoves, block: Block, likelihood: Likelihood, with_dispersion: bool
+        self,
+        joint: JointMoves,
+        block: Block,
+        likelihood: Likelihood,
+        with_dispersion: bool,
+        has_times: bool,
     ) -> None:
         self.block, self._joint, self._likelihood = block, joint, likelihood
         self._dispersion_prior = likelihood.dispersion_prior if with_dispersion else None
         self._size = len(block.hyperparameters)
         is_cheap = joint.system.layout.operations + 500 * len(likelihood.y) < _CHEAP_OPERATIONS
         # On a small problem most of the time is overhead, so a second proposal costs little.
-        self.attempts = 2 if is_cheap and self._size > 1 else 1
+        # Beside a field in time, it is needed.
+        self.attempts = 2 if (is_cheap or has_times) and self._size > 1 else 1
         self._now = self._unconstrain(np.array([*block.hyperparameters.values()]))
         self._proposer = HyperparameterProposal(len(self._now.unconstrained))
 

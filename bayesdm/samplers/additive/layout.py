@@ -12,7 +12,8 @@ from bayesdm.support.memory import require_free_memory
 
 # About a millisecond of factorising. Blocks that cost less than this are always drawn together.
 _CHEAP_OPERATIONS = 2e7
-_WORTH_OF_DRAWING_TOGETHER = 4
+# A field in time is factorised many times in each run, and has an exchange with a fixed field.
+_WORTH_OF_DRAWING_TOGETHER, _WORTH_WITH_TIMES = 4, 1.8
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def plan_layouts(blocks: Sequence[Block]) -> list[Layout]:
         for i, layout in enumerate(layouts):
             joined = _cheapest_with(block, layout)
             apart = layout.operations + alone.operations
-            most = max(_CHEAP_OPERATIONS, _WORTH_OF_DRAWING_TOGETHER * apart)
+            worth = _WORTH_WITH_TIMES if has_times(joined.blocks) else _WORTH_OF_DRAWING_TOGETHER
+            most = max(_CHEAP_OPERATIONS, worth * apart)
             if must_join or joined.operations < most:
                 layouts[i] = joined
                 break
@@ -74,6 +76,11 @@ def plan_layouts(blocks: Sequence[Block]) -> list[Layout]:
     for layout in layouts:
         _require_room(layout)
     return layouts
+
+
+def has_times(blocks: Sequence[Block]) -> bool:
+    """Whether any is a field in time."""
+    return any(block.repeated_basis is not None for block in blocks)
 
 
 def _cheapest_with(block: Block, layout: Layout) -> Layout:

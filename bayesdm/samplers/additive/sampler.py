@@ -10,7 +10,7 @@ from bayesdm.samplers.additive.approximation import GaussianApproximation
 from bayesdm.samplers.additive.exchange import Exchange
 from bayesdm.samplers.additive.hyperparameters import HyperparameterMoves
 from bayesdm.samplers.additive.joint import JointMoves
-from bayesdm.samplers.additive.layout import plan_layouts
+from bayesdm.samplers.additive.layout import has_times, plan_layouts
 from bayesdm.samplers.additive.lines import LineMoves
 from bayesdm.samplers.likelihood import Likelihood
 
@@ -63,7 +63,7 @@ class AdditiveSampler:
         noisy = max((b for b in learned if 10 * b.size > rows), key=lambda b: b.size, default=None)
         self._learned = {
             joint: [
-                HyperparameterMoves(joint, block, likelihood, block is noisy)
+                HyperparameterMoves(joint, block, likelihood, block is noisy, has_times(every))
                 for block in joint.system.places
                 if block in learned
             ]
@@ -133,8 +133,12 @@ class AdditiveSampler:
         self._approximation.follow_data()
         for joint in self._joints:
             self._condition(joint)
-            joint.draw_coefficients(self._runs < self._warmup)
-            self._draw_hyperparameters(joint)
+            # The data say little of each value of a field in time, so the approximation is rough,
+            # and hyperparameters move only part of the way until the values are drawn again.
+            is_rough = has_times(joint.system.layout.blocks) and not self._approximation.is_exact
+            for turn in range(2 if is_rough else 1):
+                joint.draw_coefficients(self._runs < self._warmup)
+                self._draw_hyperparameters(joint, may_refit=not turn)
             self._take_from(joint)
             self._move_along_lines(joint)
         for exchange in self._exchanges:
@@ -194,10 +198,11 @@ class AdditiveSampler:
             for block in heavy:
                 self._draw_mixing_precisions(block)
 
-    def _draw_hyperparameters(self, joint: JointMoves) -> None:
+    def _draw_hyperparameters(self, joint: JointMoves, may_refit: bool) -> None:
+        is_due = self._runs in self._refits or self._runs < min(_FIRST_REFIT, self._warmup)
         for moves in self._learned[joint]:
             moves.start_from(self._hyperparameters[moves.block])
-            if self._runs in self._refits or self._runs < min(_FIRST_REFIT, self._warmup):
+            if may_refit and is_due:
                 moves.refit(goes_to_mode=self._runs < _LAST_MODE_SEARCH * self._warmup)
             for _ in range(moves.attempts):
                 moves.draw(self._rng, self._runs < self._warmup)

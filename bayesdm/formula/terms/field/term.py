@@ -42,7 +42,7 @@ _CLUSTERED = 4
 _MOST_GROWTH = 4
 # The budget of a field in time: its number of values if the times are independent, or else the
 # operations of one factorisation. A large table has more of either.
-_VALUES, _OPERATIONS, _OPERATIONS_FOR_A_ROW = 3600, 1.5e8, 6e4
+_VALUES, _OPERATIONS, _OPERATIONS_FOR_A_ROW = 2700, 7e7, 3e4
 _FEWEST_KNOTS, _MOST_KNOTS_IN_TIME, MOST_TIMES = 100, 1500, 400
 
 
