@@ -38,6 +38,7 @@ from .models.baselines.specification import RandomForest as RandomForest
 from .models.cart.specification import CART as CART
 from .models.composite.counts import DistanceSampling as DistanceSampling
 from .models.composite.counts import NMixture as NMixture
+from .models.composite.dynamic_occupancy import DynamicOccupancy as DynamicOccupancy
 from .models.composite.hurdle import Hurdle as Hurdle
 from .models.composite.joint import Composite as Composite
 from .models.composite.occupancy import Occupancy as Occupancy
@@ -59,6 +60,7 @@ from .posterior.field_maps import predict_field as predict_field
 from .posterior.fit import level_fits as level_fits
 from .posterior.occupancy import check_histories as check_histories
 from .posterior.occupancy import conditional_occupancy as conditional_occupancy
+from .posterior.occupancy import turnover as turnover
 from .posterior.pointwise import log_likelihood as log_likelihood
 from .posterior.pointwise import posterior_predictive as posterior_predictive
 from .posterior.prediction import predict as predict

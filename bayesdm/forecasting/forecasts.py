@@ -16,6 +16,7 @@ from bayesdm.forecasting.propagation import Piece, Propagator
 from bayesdm.forecasting.request import Request, read_request
 from bayesdm.forecasting.training_end import training_end
 from bayesdm.posterior.blocks import Output
+from bayesdm.posterior.dynamics import dynamics_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import map_levels
 from bayesdm.posterior.new_data import NewData
@@ -229,6 +230,8 @@ def _forecast(fit: Fit, new: NewData, request: Request, summary: _Summary) -> xr
         # Whether intervals stop widening beyond the training range.
         "saturates": int(bool(summary.saturating) or fit.link.is_bounded),
     } | field_note(fit)
+    if dynamics_of(fit.design):
+        result.attrs["has_history"] = 1
     if fit.design.classes:
         result.attrs["classes"] = [label_key(label) for label in fit.design.classes]
     return result.assign_attrs(time=request.time) if request.time else result

@@ -106,6 +106,9 @@ def shelf_life(
     if not (isinstance(min_run, numbers.Integral) and min_run >= 1 and 0 < threshold < np.inf):
         raise ValueError("threshold must be a positive number, and min_run a whole one from 1 up.")
     forecast = _in_time_order(forecast, time)
+    start, origin_rule = _origin(forecast, time, origin)
+    if forecast.attrs.get("has_history"):  # The earlier seasons only lead up to the forecast.
+        forecast = forecast.isel({time: forecast[time] >= start.min()})
     scale = _scale(forecast, response_scale, time)
     if is_binary and (scale * threshold >= 1).any():
         warn("No interval of a probability is that wide. Lower threshold.")
@@ -114,7 +117,6 @@ def shelf_life(
     beyond = forecast["beyond_range"]
     if within_range is None:
         within_range, beyond = bool(forecast.attrs["saturates"]), forecast.get("saturated", beyond)
-    start, origin_rule = _origin(forecast, time, origin)
     result = _horizons(
         width / scale,
         forecast[f"{prefix}width_mcse"] / scale,

@@ -10,10 +10,11 @@ import xarray as xr
 from scipy import special
 
 from bayesdm.formula.factors import Factor, transformed
-from bayesdm.formula.rows import Rows
+from bayesdm.formula.rows import Rows, history_label
 from bayesdm.formula.sources import CellSource
 from bayesdm.formula.terms.offset import Offset
 from bayesdm.formula.terms.term import Term
+from bayesdm.observation.seasons import history_columns
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.new_data import NewData
 from bayesdm.support.labels import listing, require_names
@@ -105,25 +106,33 @@ class Noise:
         return self.points.shape[2]
 
     def perturb(self, rows: Rows, which: int) -> Rows:
-        """Each row once for each point of one set."""
+        """Each row once for each point of one set. A point moves all of a row's history."""
+        inputs = {label: a.repeat(self.count, axis=0) for label, a in rows.inputs.items()}
         x = np.repeat(rows.x[:, :, None], self.count, axis=2)
         for i, (name, position) in enumerate(zip(self.names, self.positions, strict=True)):
-            sd, z = rows.extra[sd_column(name)][:, None], self.points[which, i]
-            if (sd < 0).any():
-                raise ValueError(f"The noise of {name!r} is an sd, so it may not be negative.")
-            for factor in self.restricted[i]:
-                transformed(factor, rows.x[position])
-            if self.restricted[i]:
-                lowest = max(factor.bound or 0 for factor in self.restricted[i])
-                z = _truncated(z, rows.x[position][:, None] - lowest, sd)
-            x[position] += sd * z
-        inputs = {label: a.repeat(self.count, axis=0) for label, a in rows.inputs.items()}
+            x[position] = self._moved(i, which, rows.x[position], rows.extra[sd_column(name)])
+            if (history := rows.inputs.get(history_label(position))) is not None:
+                sds = (rows.extra[each] for each in history_columns(rows.extra, [sd_column(name)]))
+                moved = [self._moved(i, which, *pair) for pair in zip(history.T, sds, strict=False)]
+                inputs[history_label(position)] = np.column_stack([a.ravel() for a in moved])
         x = x.reshape(len(x), len(rows) * self.count)
         for term in self.encoded_terms:
             inputs |= term.encode(
                 CellSource(dict(zip(self.all_names, x, strict=True)), x.shape[1], {})
             )
         return Rows(x, inputs)
+
+    def _moved(self, i: int, which: int, values: np.ndarray, sds: np.ndarray) -> np.ndarray:
+        """(row, point): the values of the noisy predictor `i`."""
+        sd, z = sds[:, None], self.points[which, i]
+        if (sd < 0).any():
+            raise ValueError(f"The noise of {self.names[i]!r} is an sd, so it may not be negative.")
+        for factor in self.restricted[i]:
+            transformed(factor, values)
+        if self.restricted[i]:
+            lowest = max(factor.bound or 0 for factor in self.restricted[i])
+            z = _truncated(z, values[:, None] - lowest, sd)
+        return values[:, None] + sd * z
 
 
 def _truncated(z: np.ndarray, centre: np.ndarray, sd: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ from bayesdm.formula.design import Design
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.standard_form import in_order, layers_and_settings
+from bayesdm.observation.seasons import history_owners
+from bayesdm.posterior.dynamics import in_last_season
 from bayesdm.posterior.new_data import with_times
 from bayesdm.support.labels import layer_levels, listing, require_names
 
@@ -19,16 +21,18 @@ def paired_layers(design: Design, before: xr.Dataset, after: xr.Dataset) -> xr.D
     # If only one side has a time, the year's intercept is no part of the change.
     are_dated = "time" in before.coords and "time" in after.coords
     reader = design if are_dated else design.without({"group"})
-    before, after = with_times(reader, before), with_times(reader, after)
+    before, after = (in_last_season(design, with_times(reader, side)) for side in (before, after))
     before, after = layers_and_settings(before), layers_and_settings(after)
     after = on_cells_of(before, after)
     # A group may be a coordinate, as it is after layers.sel(year=2020).
     given = {*before.variables, *after.variables} - {"y", "x"}
     names = [*design.needed_columns, *(name for name in design.optional_columns if name in given)]
-    sides = []
+    owners, sides = history_owners(given, names), []
     for when, layers in {"before": before, "after": after}.items():
         require_names(names, layers.variables, "layer")
         side = xr.Dataset({name: layers[name].variable for name in names})
+        # A side that lacks a history never changed, or ends before that season.
+        side = side.assign({k: layers.get(k, layers[name]).variable for k, name in owners.items()})
         if dims := [dim for dim in extra_dims(side) if side.sizes[dim] > 1]:
             raise ValueError(
                 f"before and after are one map each. Choose {listing(dims)} with .sel()."

@@ -15,11 +15,19 @@ from bayesdm.forecasting.propagation import Piece, Propagator, batch_fits
 from bayesdm.formula.encoding import encode_table
 from bayesdm.formula.sources import TableSource
 from bayesdm.geo.crs import parse_crs
+from bayesdm.observation.seasons import HAS_HISTORY, history_columns
 from bayesdm.posterior.autoregression import Clock
 from bayesdm.posterior.blocks import Output, map_rows
+from bayesdm.posterior.dynamics import dynamics_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import first_fit
-from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_index_columns
+from bayesdm.posterior.new_data import (
+    NewData,
+    as_new_data,
+    with_group,
+    with_index_columns,
+    with_times,
+)
 from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import require_names
@@ -62,6 +70,9 @@ class Request:
         """`summary` of every row or cell, with a table's results laid out by time if possible."""
         propagator = self._propagator(fit, new)
         extra = [*extra, *map(sd_column, self.noisy)]
+        if dynamics_of(fit.design):
+            new = self._with_history(fit, new)
+            extra += history_columns(new, extra)
         if fit.family.needs_size and fit.design.size in new:
             extra.append(str(fit.design.size))
         if propagator.last_errors is not None:
@@ -99,6 +110,15 @@ class Request:
         )
         return Propagator.of(batches, noise, futures)
 
+    def _with_history(self, fit: Fit, new: NewData) -> NewData:
+        """Each series of each member is one place, and noise has a history as its driver does."""
+        history: dict[str, Any] = {"forced": [*self.noisy, *map(sd_column, self.noisy)]}
+        if isinstance(new, pd.DataFrame):
+            history["within"] = [self.ensemble] if self.ensemble else []
+            if not self.times_repeat:
+                history["places"] = [self.series] if self.series else []
+        return with_times(fit.design, new, **history)
+
     def _with_steps(self, fit: Fit, new: NewData) -> NewData:
         name = str(fit.error_time if fit.error_time in _names(new) else self.time)
         clock = Clock(fit.idata["training"]["time"].to_numpy())
@@ -116,8 +136,9 @@ class Request:
         table = _with_own_coordinates(fit, table)
         names = [
             *fit.design.needed_columns,
-            *table.columns.intersection(fit.design.optional_columns),
+            *table.columns.intersection([*fit.design.optional_columns, HAS_HISTORY]),
         ]
+        names += history_columns(table, names)
         members = [
             part.sort_values(keys, kind="stable") if keys else part
             for _, part in table.groupby(self.ensemble, observed=True)
@@ -175,6 +196,8 @@ def read_request(
     new = with_group(fit.whole_design, with_index_columns(as_new_data(new)), shared.group)
     is_table = isinstance(new, pd.DataFrame)
     times = [*(term.column for term in fit.design.timelines), "time"]
+    if dynamics := dynamics_of(fit.design):
+        times.insert(0, dynamics.seasons.column)
     time = time or fit.error_time or next((name for name in times if name in _names(new)), None)
     if isinstance(new, pd.DataFrame) and new.empty:
         raise ValueError("The table is empty, so there is nothing to forecast.")
@@ -200,8 +223,10 @@ def read_request(
 def _default_series(
     fit: Fit, table: pd.DataFrame, time: str | None, options: Mapping[str, Any]
 ) -> str | None:
-    """The first group column that tells rows of one time apart."""
-    for group in fit.whole_design.group_columns:
+    """The first column of groups, or of sites with seasons, that tells rows of one time apart."""
+    dynamics = dynamics_of(fit.design)
+    sites = [str(fit.design.unit)] if dynamics else []
+    for group in (*sites, *fit.whole_design.group_columns):
         if time is None or group not in table or group in (time, options.get("ensemble")):
             continue
         if table.groupby(time)[group].nunique().gt(1).any() and table[group].notna().all():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.posterior.dynamics import dynamics_of
 from bayesdm.posterior.fit import Fit
 
 # The names that can stand for each other, as when a table has years and layers have a time axis.
@@ -22,6 +23,8 @@ def training_end(fit: Fit, name: str, times: xr.DataArray) -> Any:
     is_number = name in fit.table and fit.table[name].dtype.kind in "iuf"
     if is_number and name not in fit.design.reserved:
         ends.setdefault(name, fit.table[name].max())
+    if dynamics := dynamics_of(fit.design):
+        ends[name] = ends["year"] = dynamics.seasons.last
     if fit.error_time is not None:
         ends[name] = stored["time"].to_numpy().max()
     are_dates = times.dtype.kind in "MO"

@@ -6,6 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 
+def history_label(position: int) -> str:
+    """Of the input (row, season) with a predictor's earlier values, in a model that has seasons."""
+    return f"history of predictor {position}"
+
+
 @dataclass(frozen=True)
 class Rows:
     # (predictor, row) float64. A category is its position among the levels; missing is NaN.
@@ -31,7 +36,8 @@ class Rows:
         return self.inputs.get("offset")
 
     def with_predictor(self, position: int, values: float | np.ndarray) -> "Rows":
-        """A copy in which one predictor takes other encoded values."""
+        """A copy in which one predictor takes other encoded values, and always has had them."""
         x = self.x.copy()
         x[position] = values
-        return replace(self, x=x)
+        inputs = {k: v for k, v in self.inputs.items() if k != history_label(position)}
+        return replace(self, x=x, inputs=inputs)

@@ -10,6 +10,7 @@ from bayesdm.formula.rows import Rows
 from bayesdm.interpret.averaging import sum_blocks
 from bayesdm.interpret.perturbation import Perturber
 from bayesdm.posterior.blocks import rows_per_block
+from bayesdm.posterior.dynamics import dynamics_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.observed import Observed
@@ -73,7 +74,12 @@ def loss_name(fit: Fit) -> str:
 
 
 def _is_judged_by_density(fit: Fit) -> bool:
-    """Any deviance from a hurdle's mean is ruled by the few catches where that mean is near 0."""
+    """Any deviance from a hurdle's mean is ruled by the few catches where that mean is near 0.
+
+    And whether a site was ever occupied says little of when it was colonised or lost.
+    """
+    if dynamics_of(fit.design):
+        return True
     return fit.family.has_extra_zeros and observed(fit).has_density
 
 

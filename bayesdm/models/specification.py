@@ -32,6 +32,7 @@ MODEL_NAMES = (
     "RandomForest",
     "MaxEnt",
     "Occupancy",
+    "DynamicOccupancy",
     "Hurdle",
     "NMixture",
     "DistanceSampling",
@@ -196,6 +197,10 @@ class Specification(Settings, ABC):
         """One quiet fit among many, on one core. It is safe to call from several threads."""
         options = Sampling(**sampling, cores=1, random_seed=random_seed, progressbar=False)
         return self.fit_with(table, options.replace(bulk=True))
+
+    def with_unscored_rows(self, kept: pd.DataFrame, given: pd.DataFrame) -> pd.DataFrame:
+        """The rows that another model has kept, and any further ones that `prepare` needs."""
+        return kept
 
     def in_family(self, family: Family) -> Self:
         """The model with its family settled, since fewer rows might suggest another."""

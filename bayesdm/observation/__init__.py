@@ -5,6 +5,7 @@ import json
 
 from bayesdm.formula.design import as_tuples
 from bayesdm.observation.distance_sampling import Distances
+from bayesdm.observation.dynamic_occupancy import SeveralSeasons
 from bayesdm.observation.hurdle import ZerosAndAmounts
 from bayesdm.observation.model import ObservationModel
 from bayesdm.observation.n_mixture import RepeatedCounts
@@ -14,7 +15,14 @@ from bayesdm.support.labels import suggestion
 
 OBSERVATION_MODELS: dict[str, type[ObservationModel]] = {
     model.kind: model
-    for model in (Distances, RepeatedCounts, GroupsAndWeights, SingleSeason, ZerosAndAmounts)
+    for model in (
+        Distances,
+        RepeatedCounts,
+        GroupsAndWeights,
+        SeveralSeasons,
+        SingleSeason,
+        ZerosAndAmounts,
+    )
 }
 
 

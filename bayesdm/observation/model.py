@@ -167,11 +167,19 @@ class ObservationModel(ABC):
         """(row,): a rough guess at a component that is no chance, on which its priors centre."""
         return survey.maxima(survey.y) if self.component(name).is_of_sites else survey.y.copy()
 
+    def unit_rows(self, survey: Survey) -> pd.DataFrame:
+        """A row for each unit, at which the whole model predicts it."""
+        return survey.table.iloc[survey.first_rows]
+
+    def closed_units(self, survey: Survey) -> np.ndarray:
+        """(row,): a number that rows share if they are visits to one unchanged state."""
+        return survey.unit_of_row
+
     def unit_table(self, survey: Survey, variables: Variables) -> pd.DataFrame:
-        """The first row of each unit, with its `statistic` as the response."""
+        """The `unit_rows`, with its `statistic` as the response."""
         y: Any = self.statistic(survey, survey.y)
         y = pd.Index(variables.classes)[y.astype(int)] if variables.classes else y
-        return survey.table.iloc[survey.first_rows].assign(**{variables.response: y})
+        return self.unit_rows(survey).assign(**{variables.response: y})
 
     def statistic(self, survey: Survey, y: np.ndarray) -> np.ndarray:
         """(unit, ...) from (row, ...): the one number by which a unit is scored."""
@@ -201,6 +209,12 @@ class ObservationModel(ABC):
     def state_given_data(self, survey: Survey, values: Values) -> np.ndarray:
         """(unit, draw): the mean of its latent state, given its own rows."""
         raise ValueError(f"The {self.kind} model has no occupancy. Fit bayesdm.Occupancy.")
+
+    def sample_states(
+        self, survey: Survey, values: Values, rng: np.random.Generator
+    ) -> np.ndarray | None:
+        """Like `state_given_data`, but a state that is drawn in place of its mean."""
+        return None
 
     def summed_out(self, name: str, survey: Survey, values: Values) -> Conditional | None:
         """What a component sees given the others alone, under which coefficients mix better."""

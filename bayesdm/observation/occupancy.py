@@ -53,11 +53,14 @@ class SingleSeason(ObservationModel):
         is_occupied = rng.random(occupancy.shape) < occupancy
         return is_occupied[survey.unit_of_row] & (rng.random(detection.shape) < detection)
 
+    def sample_states(self, survey: Survey, values: Values, rng: np.random.Generator) -> np.ndarray:
+        chance = self.state_given_data(survey, values)
+        return rng.random(chance.shape) < chance
+
     def draw_states(
         self, survey: Survey, values: Values, rng: np.random.Generator
     ) -> dict[str, Conditional]:
-        chance = self.state_given_data(survey, values)[:, 0]
-        is_occupied = (rng.random(len(chance)) < chance).astype(float)
+        is_occupied = self.sample_states(survey, values, rng)[:, 0].astype(float)
         return {
             "occupancy": Conditional(is_occupied),
             "detection": Conditional(survey.y, weights=is_occupied[survey.unit_of_row]),
@@ -71,9 +74,12 @@ class SingleSeason(ObservationModel):
         return Conditional(self.statistic(survey, survey.y), missed, family=family)
 
     def sample_of(self, name: str, table: pd.DataFrame, variables: Variables) -> pd.DataFrame:
-        """The visits whose site another visit shows to be occupied: a fair sample of detection."""
-        survey = self.survey(table, variables.response)
-        return survey.table[survey.sums(survey.y)[survey.unit_of_row] > survey.y]
+        return confirmed_visits(self.survey(table, variables.response))
+
+
+def confirmed_visits(survey: Survey) -> pd.DataFrame:
+    """Those whose unit another visit shows to be occupied: a fair sample of detection."""
+    return survey.table[survey.sums(survey.y)[survey.unit_of_row] > survey.y]
 
 
 def require_repeat_visits(survey: Survey, unit: str) -> None:

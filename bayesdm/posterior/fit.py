@@ -21,6 +21,7 @@ from bayesdm.posterior.composites import (
     component_names,
     observation_model_in,
 )
+from bayesdm.posterior.dynamics import Dynamics
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.mapped import Mapped
@@ -32,7 +33,7 @@ from bayesdm.support.labels import Label, label_coordinate
 from bayesdm.support.streams import Stream, digest
 
 # Terms that evaluate whole fits, which a saved design may name.
-TERMS.update({term.kind: term for term in (Mapped, Members)})
+TERMS.update({term.kind: term for term in (Dynamics, Mapped, Members)})
 
 
 def level_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:

@@ -36,12 +36,12 @@ class MappedEffect(Effect):
     parts: Mapping[str, HeldPredictor]
 
     def __call__(self, rows: Rows) -> np.ndarray:
-        return self.link(self.model.mapped_mean(self._values(rows)))
+        return self.link(self.model.mapped_mean(self.values(rows)))
 
     def parameters(self, rows: Rows) -> np.ndarray | None:
-        return self.model.mapped_parameters(self._values(rows))
+        return self.model.mapped_parameters(self.values(rows))
 
-    def _values(self, rows: Rows) -> Values:
+    def values(self, rows: Rows) -> Values:
         return {
             name: part.predictor.values(part.own_rows(rows)) for name, part in self.parts.items()
         }

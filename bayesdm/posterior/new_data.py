@@ -11,6 +11,7 @@ import xarray as xr
 from bayesdm.formula.design import Design
 from bayesdm.formula.terms.grouped import EVERY_GROUP, Grouped
 from bayesdm.geo.dimensions import years_of
+from bayesdm.posterior.dynamics import with_history
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import label_key, listing, require_names
 
@@ -58,7 +59,12 @@ def _has_times(layers: xr.Dataset) -> bool:
     return not any(isinstance(time, str) for time in layers["time"].to_numpy().flat)
 
 
-def with_times[D: NewData](design: Design, new: D) -> D:
+def with_times[D: NewData](design: Design, new: D, **history: Any) -> D:
+    """`new` with what a model reads of time: its year or month, and any earlier seasons."""
+    return with_history(design, _with_calendar(design, new), **history)
+
+
+def _with_calendar[D: NewData](design: Design, new: D) -> D:
     """Layers over time, with each time's year or month if the model reads it and they lack it."""
     if not isinstance(new, xr.Dataset) or not _has_times(new):
         return new
@@ -93,6 +99,7 @@ def over_region[D: NewData](design: Design, new: D, options: Options) -> D:
     """
     if options.include_group:
         new = with_group(design, new, options.group)
+    new = with_history(design, new)  # Its places may be named by the column of a group.
     for name in design.group_columns:
         if is_time(design, name) or name in design.needed_columns:
             continue

@@ -1,22 +1,25 @@
 """What an occupancy model says of the sites that were visited."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesdm.posterior.blocks import row_blocks
+from bayesdm.posterior.dynamics import dynamics_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
-from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
+from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.posterior.units import ObservedUnits
 from bayesdm.support.warning import warn
 
 # Longer histories are too many to be counted apart, so only their detections are counted.
 _MOST_VISITS_SPELT_OUT = 4
+_SHARES = ("occupied", "colonised", "lost", "turnover")
 
 
 @for_each_level
@@ -25,24 +28,29 @@ def conditional_occupancy(
     table: pd.DataFrame | None = None,
     ci_prob: float = 0.9,
     *,
+    keep_draws: bool = False,
     random_seed: int = 0,
 ) -> xr.Dataset:
     """The probability that each site is occupied, given what its own visits found.
 
-    It is 1 where the species was seen, and elsewhere falls with each visit that missed it.
+    It is 1 where the species was seen, and elsewhere falls with each visit that missed it. With
+    seasons, each has its own probability, given the visits of all of them.
 
     Parameters
     ----------
     idata
-        A fit of `Occupancy`.
+        A fit of `Occupancy` or `DynamicOccupancy`.
     table
-        A row for each visit, with the columns of both parts. By default, the training visits.
+        A row for each visit, with the columns of every part. By default, the training visits.
+    keep_draws
+        Add the probability's `draws`, and `states` of 0 or 1 that are drawn from it. Sum the
+        states for the number of these sites that are occupied.
 
     Returns
     -------
     xarray.Dataset
-        `mean`, `sd`, `lower` and `upper` over the sites, with the number of `visits` and
-        `detections` at each.
+        `mean`, `sd`, `lower` and `upper` over the sites and any seasons, with the number of
+        `visits` and `detections` at each.
 
     Examples
     --------
@@ -56,19 +64,92 @@ def conditional_occupancy(
     """
     check_probability(ci_prob)
     sites = _histories(Fit(idata, Options.among(locals())), table)
-    blocks = [
-        summarise(block.model.state_given_data(block.survey, block.values), ci_prob)
-        for block in _blocks(sites)
-    ]
-    values = {name: np.concatenate([block[name] for block in blocks]) for name in STATISTICS}
-    values["visits"] = np.bincount(sites.survey.unit_of_row)
-    values["detections"] = np.bincount(sites.survey.unit_of_row, sites.survey.y).astype(int)
-    site = str(sites.fit.design.unit)
-    return xr.Dataset(
-        {name: (site, array) for name, array in values.items()},
-        {site: np.asarray(sites.survey.table[site].unique())},
-        {"long_name": "probability of occupancy, given the visits", "ci_prob": ci_prob},
-    )
+    fit, survey, rng = sites.fit, sites.survey, np.random.default_rng(random_seed)
+    blocks = []
+    for block in _blocks(sites):
+        chances = block.model.state_given_data(block.survey, block.values)
+        found = summarise(chances, ci_prob)
+        if keep_draws:
+            found["draws"] = chances
+            if (states := block.model.sample_states(block.survey, block.values, rng)) is not None:
+                found["states"] = np.where(np.isnan(chances), np.nan, states).astype(np.float32)
+        blocks.append(found)
+    values = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    site, shape, cell = str(fit.design.unit), values["mean"].shape, survey.unit_of_row
+    coords: dict[str, Any] = {site: np.asarray(survey.table[site].unique())}
+    if dynamics := dynamics_of(fit.design):
+        seasons = dynamics.seasons
+        coords[seasons.column] = seasons.at(np.arange(shape[1]))
+        cell = cell * shape[1] + seasons.positions(survey.table[seasons.column])
+    for name, weights in {"visits": None, "detections": survey.y}.items():
+        values[name] = np.bincount(cell, weights, values["mean"].size).astype(int).reshape(shape)
+    attrs = {"long_name": "probability of occupancy, given the visits", "ci_prob": ci_prob}
+    return _labelled(values, coords, fit).assign_attrs(attrs)
+
+
+@for_each_level
+def turnover(
+    idata: xr.DataTree,
+    table: pd.DataFrame | None = None,
+    ci_prob: float = 0.9,
+    *,
+    random_seed: int = 0,
+) -> xr.Dataset:
+    """How the surveyed sites changed from each season to the next, given their visits.
+
+    It takes a fit of `DynamicOccupancy`, and the other arguments of `conditional_occupancy`.
+
+    Returns
+    -------
+    xarray.Dataset
+        `mean`, `sd`, `lower`, `upper` and `draws` over `share` and the seasons. The shares of all
+        the sites that were "occupied", and that were "colonised" or "lost" since the season
+        before; and "turnover", the share of the occupied ones that were empty in the season before.
+
+    Examples
+    --------
+    >>> import bayesdm as bd
+    >>> import pandas as pd
+    >>> years = [(2001, 2002, 2003), range(40), (1, 2)]
+    >>> visits = pd.MultiIndex.from_product(years, names=["year", "site", "visit"]).to_frame(False)
+    >>> visits["seen"] = visits["site"] < 10 * (visits["year"] - 2000)
+    >>> model = bd.DynamicOccupancy(*[bd.Logistic("seen ~ 1")] * 4, season="year")
+    >>> fit = model.fit(visits, chains=1, thin=1, random_seed=1, progressbar=False)
+    >>> bd.turnover(fit)["mean"].sel(share="turnover").round(1).values
+    array([nan, 0.5, 0.3])
+
+    References
+    ----------
+    Royle and Kéry (2007), doi:10.1890/06-0669.1.
+    """
+    check_probability(ci_prob)
+    fit, rng = Fit(idata, Options.among(locals())), np.random.default_rng(random_seed)
+    if (dynamics := dynamics_of(fit.design)) is None:
+        raise ValueError("Turnover needs several seasons. Fit bayesdm.DynamicOccupancy.")
+    sites = _complete(_histories(fit, table))
+    counts: Any = 0
+    for block in _blocks(sites):
+        states: Any = block.model.sample_states(block.survey, block.values, rng)
+        before = np.roll(states, 1, axis=1)
+        counts = counts + np.sum([states, states & ~before, before & ~states], axis=1)
+    draws = np.concatenate([counts / len(sites), [counts[1] / counts[0].clip(1)]])
+    draws[1:, 0] = np.nan
+    seasons = dynamics.seasons
+    coords = {"share": list(_SHARES), seasons.column: seasons.at(np.arange(draws.shape[1]))}
+    result = _labelled(summarise(draws, ci_prob) | {"draws": draws}, coords, fit)
+    return result.assign_attrs(long_name="share of the surveyed sites", ci_prob=ci_prob)
+
+
+def _labelled(values: dict[str, np.ndarray], coords: dict[str, Any], fit: Fit) -> xr.Dataset:
+    """An array with one more axis than `coords` has the draws along it."""
+    result, samples = xr.Dataset(coords=coords), fit.sample_coords
+    for name, array in values.items():
+        if array.ndim == len(coords):
+            result[name] = list(coords), array
+        else:
+            by_chain = array.reshape(*array.shape[:-1], *map(len, samples.values()))
+            result[name] = xr.DataArray(by_chain, coords | samples).transpose(*samples, ...)
+    return result
 
 
 @for_each_level
@@ -82,8 +163,8 @@ def check_histories(
     """Compare how many sites had each detection history with surveys simulated from the fit.
 
     Too many sites with every visit alike suggest that detection varies between sites in a way
-    that the model lacks, which makes it underestimate occupancy. Arguments are as in
-    `conditional_occupancy`.
+    that the model lacks, which makes it underestimate occupancy. Each season of a site counts
+    as one history. Arguments are as in `conditional_occupancy`.
 
     Returns
     -------
@@ -113,7 +194,9 @@ def check_histories(
     counts: dict[str, np.ndarray] = {}
     for block in _blocks(sites):
         surveys = np.column_stack([block.survey.y > 0, block.simulate_rows(rng) > 0])
-        for history, found in _count_histories(block.survey.unit_of_row, surveys).items():
+        units = block.model.closed_units(block.survey)
+        order = np.argsort(units, kind="stable")
+        for history, found in _count_histories(units[order], surveys[order]).items():
             counts[history] = counts.get(history, 0) + found
     names = sorted(counts, key=lambda history: (len(history), history))
     table = np.array([counts[history] for history in names], float)

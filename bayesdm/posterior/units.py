@@ -11,6 +11,7 @@ from bayesdm.formula.encoding import encode_table
 from bayesdm.observation.model import ObservationModel
 from bayesdm.observation.survey import Survey
 from bayesdm.observation.values import NUMPY, ComponentValues, Values
+from bayesdm.posterior.dynamics import with_history
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observed import Encoder, Observed
 
@@ -34,7 +35,7 @@ class ObservedUnits(Observed):
     @classmethod
     def one_row_each(cls, fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
         model, design = _model_of(fit), fit.design
-        survey = model.survey(table, design.response)
+        survey = model.survey(with_history(design, table, is_survey=True), design.response)
         model.check_columns(model.mapped[0], survey, design.needed_columns)
         return model.unit_table(survey, design)
 
@@ -62,11 +63,17 @@ class ObservedUnits(Observed):
 
     @cached_property
     def values(self) -> Values:
-        """The mapped component is that of `rows`, which an analysis may have changed."""
-        own, *others = (component.name for component in self.model.components)
-        parameters = self.fit.linear_predictor.parameters(self.rows)
-        return {own: ComponentValues(self.fit.family, self.eta.astype(float), parameters)} | {
-            name: _values(self.fit, name, self.model.rows(name, self.survey), self.encode)
+        """The mapped components are those of `rows`, which an analysis may have changed."""
+        model, predictor = self.model, self.fit.linear_predictor
+        if len(model.mapped) == 1:
+            eta, parameters = self.eta.astype(float), predictor.parameters(self.rows)
+            mapped = {model.mapped[0]: ComponentValues(self.fit.family, eta, parameters)}
+        else:
+            effect: Any = next(iter(predictor.effects.values()))
+            mapped = effect.values(self.rows)
+        others = (each.name for each in model.components if each.name not in mapped)
+        return mapped | {
+            name: _values(self.fit, name, model.rows(name, self.survey), self.encode)
             for name in others
         }
 

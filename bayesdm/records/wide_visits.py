@@ -12,9 +12,14 @@ from bayesdm.support.warning import warn
 
 
 def visits_from_wide(
-    wide: pd.DataFrame, per_visit: str | Sequence[str], site: str | None = None
+    wide: pd.DataFrame,
+    per_visit: str | Sequence[str],
+    site: str | None = None,
+    *,
+    seasons: int | Sequence[int] | None = None,
+    per_season: str | Sequence[str] = (),
 ) -> pd.DataFrame:
-    """The table that `Occupancy` takes, from one laid out as for R's unmarked.
+    """The table that a model of repeated visits takes, from one laid out as for R's unmarked.
 
     Parameters
     ----------
@@ -26,6 +31,13 @@ def visits_from_wide(
         was not made, and gets no row. The response's columns may be headed by bare numbers.
     site
         The column that names the sites. By default a new one, "site", holds the table's index.
+    seasons
+        For `DynamicOccupancy`: the seasons in order, or how many. They go in the column "season".
+        Visits are numbered on through one season and then the next, or by season and then visit,
+        as `y20031` or `y031` is the first of 2003.
+    per_season
+        The stems of columns that are numbered by season. A season that a site missed then keeps
+        one row for them, with an empty response.
 
     Examples
     --------
@@ -37,6 +49,8 @@ def visits_from_wide(
     0     0        310      1  0.0
     1     0        310      2  1.0
     2     1        520      1  1.0
+    >>> bd.visits_from_wide(wide, "y", seasons=[2020, 2021])["season"].tolist()
+    [2020, 2021, 2020]
     """
     stems = [per_visit] if isinstance(per_visit, str) else list(per_visit)
     if isinstance(wide.columns, pd.MultiIndex):  # pandas' pivot of several columns gives (y, 1)
@@ -51,6 +65,15 @@ def visits_from_wide(
                 f"{stems[0]!r} has the visits {listing(numbers)}, but {stem!r} has "
                 f"{listing(sorted(columns))}. Give each a column for every visit."
             )
+    yearly = [per_season] if isinstance(per_season, str) else list(per_season)
+    if yearly and seasons is None:
+        raise ValueError("per_season needs the seasons, as in seasons=range(1999, 2008).")
+    seasons = range(1, seasons + 1) if isinstance(seasons, int) else seasons
+    labels = [] if seasons is None else list(seasons)
+    times = _times(numbers, labels, stems[0]) if labels else {n: {"visit": n} for n in numbers}
+    for stem in yearly:
+        by_season = _by_season(_numbered_columns(wide, stem, False), labels, stem)
+        numbered[stem] = {n: by_season[time["season"]] for n, time in times.items()}
     sites = wide.drop(columns=[name for columns in numbered.values() for name in columns.values()])
     if site is None and "site" not in sites:
         sites.insert(0, "site", wide.index.to_flat_index())
@@ -60,19 +83,55 @@ def visits_from_wide(
         raise ValueError(
             f"Several rows have the {site} {listing(repeated.unique())}. Give each its own name."
         )
-    if taken := sorted({"visit", *stems} & set(sites.columns)):
+    if taken := sorted({*times[numbers[0]], *numbered} & set(sites.columns)):
         raise ValueError(f"The table already has a column {listing(taken)}. Rename it.")
     sites = sites.reset_index(drop=True)
     each_visit = [
-        sites.assign(visit=n, **{s: wide[numbered[s][n]].set_axis(sites.index) for s in stems})
-        for n in numbers
+        sites.assign(
+            **time, **{s: wide[own[n]].set_axis(sites.index) for s, own in numbered.items()}
+        )
+        for n, time in times.items()
     ]
-    visits = pd.concat(each_visit).sort_index(kind="stable").dropna(subset=stems[0])
+    visits = pd.concat(each_visit).sort_index(kind="stable")
+    is_kept = is_made = visits[stems[0]].notna()
+    if yearly:
+        is_missed = ~is_made.groupby([visits.index, visits["season"]]).transform("any")
+        is_visited = is_made.groupby(level=0).transform("any")
+        is_kept = is_made | (is_missed & is_visited & (visits["visit"] == 1))
+    visits = visits[is_kept]
     visits.attrs = dict(wide.attrs)
     if unvisited := len(np.setdiff1d(sites.index, visits.index)):
         visits.attrs["left_out"] = {**wide.attrs.get("left_out", {}), "never visited": unvisited}
         warn(f"Left out {unvisited:,} of {len(wide):,} sites, which have no {stems[0]!r} at all.")
     return visits.reset_index(drop=True)
+
+
+def _times(numbers: list[int], seasons: list[int], stem: str) -> dict[int, dict[str, int]]:
+    """The season and the visit that each column's number stands for, in order of time."""
+    each, extra = divmod(len(numbers), len(seasons))
+    times = [(season, visit) for season in seasons for visit in range(1, each + 1)]
+    numberings = (
+        range(1, len(times) + 1),
+        [10 * season + visit for season, visit in times],
+        [10 * (season % 100) + visit for season, visit in times],
+    )
+    for own in numberings:
+        if not extra and sorted(own) == numbers:
+            return {n: {"season": s, "visit": v} for n, (s, v) in zip(own, times, strict=True)}
+    raise ValueError(
+        f"{stem!r} has the columns {listing(numbers)}, which are not equally many visits in each of "
+        f"{listing(seasons)}. Number them from 1, through one season and then the next."
+    )
+
+
+def _by_season(columns: dict[int, Any], seasons: list[int], stem: str) -> dict[int, Any]:
+    for own in (seasons, [season % 100 for season in seasons], range(1, len(seasons) + 1)):
+        if sorted(own) == sorted(columns):
+            return {season: columns[n] for season, n in zip(seasons, own, strict=True)}
+    raise ValueError(
+        f"{stem!r} has the columns {listing(sorted(columns))}, but needs one for each of the "
+        f"seasons {listing(seasons)}."
+    )
 
 
 def _numbered_columns(wide: pd.DataFrame, stem: str, may_be_bare: bool) -> dict[int, Any]:

@@ -181,7 +181,8 @@ def shared_rows(models: Mapping[str, Specification], table: pd.DataFrame) -> Sha
     shared = given = table.reset_index(drop=True) if isinstance(table, pd.DataFrame) else table
     prepared = {}
     for name, model in models.items():
-        prepared[name] = model.prepare(shared)
+        rows = shared if shared is given else model.with_unscored_rows(shared, given)
+        prepared[name] = model.prepare(rows)
         shared = prepared[name].table
     # A model must not remember rows that a later one has dropped.
     designs = {

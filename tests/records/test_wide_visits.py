@@ -36,3 +36,27 @@ def test_stems_must_have_the_same_visits():
         bd.visits_from_wide(wide, ["y", "day"])
     with pytest.raises(ValueError, match="'wind' needs one column for each visit"):
         bd.visits_from_wide(wide, ["y", "wind"])
+
+
+@pytest.mark.parametrize(
+    ("visit_numbers", "season_numbers"),
+    [
+        (("1", "2", "3", "4"), ("1", "2")),
+        (("991", "992", "001", "002"), ("99", "00")),
+        (("19991", "19992", "20001", "20002"), ("1999", "2000")),
+    ],
+)
+def test_columns_are_dealt_to_their_seasons(visit_numbers, season_numbers):
+    names = [*(f"y{n}" for n in visit_numbers), *(f"snow{n}" for n in season_numbers)]
+    wide = pd.DataFrame([[0, 1, 1, None, 10, 20], [None, None, 0, 0, 30, 40]], columns=names)
+    visits = bd.visits_from_wide(wide[sorted(names)], "y", seasons=[1999, 2000], per_season="snow")
+    assert visits[["site", "season", "visit", "y", "snow"]].fillna(-1).to_numpy().tolist() == [
+        [0, 1999, 1, 0, 10],
+        [0, 1999, 2, 1, 10],
+        [0, 2000, 1, 1, 20],
+        [1, 1999, 1, -1, 30],
+        [1, 2000, 1, 0, 40],
+        [1, 2000, 2, 0, 40],
+    ]
+    with pytest.raises(ValueError, match="not equally many visits"):
+        bd.visits_from_wide(wide, "y", seasons=3)

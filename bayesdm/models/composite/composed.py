@@ -118,4 +118,5 @@ def _by_unit(prepared: Prepared) -> Training:
     model, survey, whole = prepared.observation_model, prepared.survey, prepared.whole
     if model.unit is None:
         return whole
-    return replace(whole.subset(survey.first_rows), y=model.statistic(survey, survey.y))
+    units = whole.subset(survey.first_rows)
+    return replace(units, table=model.unit_rows(survey), y=model.statistic(survey, survey.y))

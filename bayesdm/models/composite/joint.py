@@ -112,11 +112,11 @@ class VisitSpecification(ComposedSpecification):
             name: replace(part, training=with_row_labels(part.training, labels))
             for name, part in parts.items()
         }
-        read = [*own_columns, model.unit, self.response]
-        for design in (part.training.design for part in parts.values()):
+        whole, read = self._whole(learned, parts, survey), [*own_columns, model.unit, self.response]
+        for design in (*(part.training.design for part in parts.values()), whole.design):
             read += [*design.names, *design.other_columns, *design.coordinates]
         given = survey.table[list(dict.fromkeys(read))]
-        return Prepared(learned, survey, parts, self._whole(learned, parts, survey), given)
+        return Prepared(learned, survey, parts, whole, given)
 
     def _visits(self, table: pd.DataFrame) -> tuple[ObservationModel, pd.DataFrame]:
         """The model with the response's classes, and the visits that were made, without gaps."""
