@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesdm.formula.columns import encode_labels, levels_of, require_columns
 from bayesdm.formula.preparation import require_table
-from bayesdm.records.meaning import has_background, with_bookkeeping, with_meaning
+from bayesdm.records.meaning import CELL_COLUMN, has_background, with_bookkeeping, with_meaning
 from bayesdm.support.labels import ABSENT, Label, as_words, listing, means_background
 from bayesdm.support.nodata import is_nodata_code
 
@@ -66,7 +66,11 @@ class LongTable:
         return self.table[self.response]
 
     def rows_of(self, position: int) -> np.ndarray:
-        return (self.positions == position) | np.isnan(self.positions)
+        is_own, is_shared = self.positions == position, np.isnan(self.positions)
+        if CELL_COLUMN in self.table:  # A cell with its record is no background for a species.
+            cells = self.table[CELL_COLUMN]
+            is_shared &= ~cells.isin(cells[is_own].dropna()).to_numpy()
+        return is_own | is_shared
 
     def __getitem__(self, position: int) -> pd.DataFrame:
         return self.table[self.rows_of(position)]
