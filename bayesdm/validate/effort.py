@@ -10,7 +10,11 @@ from bayesdm.families.bernoulli import LEAST_CHANCE
 from bayesdm.formula.design import Design
 from bayesdm.posterior.fit import Fit
 from bayesdm.records.meaning import has_background
-from bayesdm.validate.held_out import predict_held_out
+from bayesdm.validate.held_out import (
+    has_one_record_per_like_cell,
+    predict_held_out,
+    records_per_cell,
+)
 
 
 def is_presence_only(design: Design, table: pd.DataFrame) -> bool:
@@ -49,9 +53,9 @@ class EffortWeights:
     """
 
     fit: Fit
-    # The mean inverse effort of the training records, and the most that counts.
-    level: float
-    most: float
+    # For background and then records: the mean weight in training, and the most that counts.
+    means: np.ndarray
+    most: np.ndarray
 
     @classmethod
     def of(cls, fit: Fit, table: pd.DataFrame) -> Self | None:
@@ -60,21 +64,35 @@ class EffortWeights:
             return None
         if not has_background(table, fit.design.response):
             return None
-        inverse = _inverse_effort(fit, fit.table[fit.y == 1])
-        most = np.sqrt(len(inverse)) * inverse.mean()
-        return cls(fit, float(np.minimum(inverse, most).mean()), float(most))
+        inverse = _inverse_effort(fit, fit.table, fit.y)
+        classes = [inverse[fit.y == value] for value in (0, 1)]
+        most = np.array([np.sqrt(len(own)) * own.mean() for own in classes])
+        means = [np.minimum(own, cap).mean() for own, cap in zip(classes, most, strict=True)]
+        return cls(fit, np.array(means), most)
+
+    @property
+    def level(self) -> float:
+        """Scaling each class to a mean of 1 has divided the odds of a record by this."""
+        return float(self.means[1] / self.means[0])
 
     def __call__(self, table: pd.DataFrame, y: np.ndarray) -> np.ndarray:
-        """(row,): 1 for background, and 1 on average for the training records."""
-        weights = np.ones(len(table))
-        if (is_record := y == 1).any():
-            inverse = _inverse_effort(self.fit, table[is_record])
-            weights[is_record] = np.minimum(inverse, self.most) / self.level
+        """(row,): 1 on average for the training records, and for the training background."""
+        kind = (y == 1).astype(int)
+        return np.minimum(_inverse_effort(self.fit, table, y), self.most[kind]) / self.means[kind]
+
+
+def _inverse_effort(fit: Fit, table: pd.DataFrame, y: np.ndarray) -> np.ndarray:
+    """How much likelier each row's outcome is at even effort than at its own."""
+    weights, cells_fill_up = np.ones(len(table)), has_one_record_per_like_cell(fit)
+    # Effort changes the background too only if a cell with a record is no background.
+    rows = (y == 1) | cells_fill_up
+    if not rows.any():
         return weights
-
-
-def _inverse_effort(fit: Fit, table: pd.DataFrame) -> np.ndarray:
-    without, within = (
-        odds(predict_held_out(one, table).mean) for one in (fit, with_sampling_bias(fit, table))
-    )
-    return without / within
+    fits = fit, with_sampling_bias(fit, table)
+    even, own = (predict_held_out(one, table[rows]).mean for one in fits)
+    if not cells_fill_up:
+        weights[rows] = odds(even) / odds(own)
+        return weights
+    even, own = records_per_cell(fit, even), records_per_cell(fit, own)
+    of_background = np.exp(np.minimum(own - even, -np.log(LEAST_CHANCE)))
+    return np.where(y == 1, np.expm1(-even) / np.expm1(-own), of_background)

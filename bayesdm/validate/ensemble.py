@@ -215,12 +215,10 @@ def _stack(
         if _is_relative(designs, table):
             # Both classes count alike, and in all as often as twice the presences.
             counts = prevalence_weights(y, counts, 0.5) * 2 * np.average(y, weights=counts)
-        factors = [
-            stacking.calibrating_factor(y, own, counts) if fit.is_relative else 1.0
-            for fit, own in zip(fits, predicted.T, strict=True)
-        ]
-        predicted = np.column_stack(list(map(with_odds_times, predicted.T, factors)))
-        log_density = stacking.binary_log_density(y, predicted)
+        factors, predicted = _on_one_scale(fits, predicted, y, counts)
+        # Where cells fill up, a suitability's odds are not proportional to those of a record.
+        _, chances = _on_one_scale(fits, by_model["calibrated"][names].to_numpy(), y, counts)
+        log_density = stacking.binary_log_density(y, chances)
     # A probability and a density cannot be compared.
     if np.isnan(log_density).any() or len({kind_of_density(fit.family) for fit in fits}) > 1:
         criterion = "squared error"
@@ -228,6 +226,17 @@ def _stack(
     else:
         criterion, weights = "log score", stacking.weights_by_log_score(log_density, counts)
     return _Stack(weights, factors, pd.Series(predicted @ weights, by_model.index), criterion)
+
+
+def _on_one_scale(
+    fits: list[Fit], predicted: np.ndarray, y: np.ndarray, counts: np.ndarray
+) -> tuple[list[float], np.ndarray]:
+    """The factor on each member's odds, and the predictions (row, member) with those applied."""
+    factors = [
+        stacking.calibrating_factor(y, own, counts) if fit.is_relative else 1.0
+        for fit, own in zip(fits, predicted.T, strict=True)
+    ]
+    return factors, np.column_stack(list(map(with_odds_times, predicted.T, factors)))
 
 
 def _is_relative(designs: Sequence[Design], table: pd.DataFrame) -> bool:
@@ -243,7 +252,7 @@ def _family(designs: Sequence[Design]) -> Family:
     if families[0].is_multiclass:
         raise ValueError("An ensemble takes two classes or numbers. Model each class on its own.")
     if any(family.has_survey for family in families):
-        if len(set(families)) > 1:
+        if not all(family.has_survey for family in families):
             raise ValueError(
                 "Only a point process can tell the table's records from its survey. Give every "
                 "member family='point_process'."

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from bayesdm.families.bernoulli import LEAST_CHANCE
 from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.columns import has_unseen_label, require_columns
 from bayesdm.formula.design import Design
@@ -158,12 +159,12 @@ def calibrated(fit: Fit, predicted: np.ndarray) -> np.ndarray:
     """
     if fit.trained_prevalence is None:
         return predicted
-    if _has_one_record_per_like_cell(fit):
+    if has_one_record_per_like_cell(fit):
         return _chance_of_being_a_record(fit, predicted)
     return at_prevalence(predicted, fit.trained_prevalence, np.average(fit.y, weights=fit.weights))
 
 
-def _has_one_record_per_like_cell(fit: Fit) -> bool:
+def has_one_record_per_like_cell(fit: Fit) -> bool:
     """Where areas differ widely, as a target group's do, suitability cannot say which are full."""
     if not (isinstance(fit.family, PointProcess) and fit.family.one_per_cell):
         return False
@@ -178,11 +179,15 @@ def _chance_of_being_a_record(fit: Fit, suitability: np.ndarray) -> np.ndarray:
     is that proportional to their intensity.
     """
     areas = np.asarray(fit.size)
-    cell = areas[fit.y == 1].mean()
-    cells_per_point = areas[fit.y == 0].mean() / cell
+    cells_per_point = areas[fit.y == 0].mean() / areas[fit.y == 1].mean()
     with np.errstate(divide="ignore", over="ignore"):
-        expected = cell * np.exp(fit.link(np.asarray(suitability, float)))
-        return 1 / (1 + 1 / (cells_per_point * np.expm1(expected)))
+        return 1 / (1 + 1 / (cells_per_point * np.expm1(records_per_cell(fit, suitability))))
+
+
+def records_per_cell(fit: Fit, suitability: np.ndarray) -> np.ndarray:
+    """The number that a point process expects, before one is kept of each cell's."""
+    chance = np.asarray(suitability, float).clip(np.finfo(np.float32).tiny, 1 - LEAST_CHANCE)
+    return np.asarray(fit.size)[fit.y == 1].mean() * np.exp(fit.link(chance))
 
 
 def _unseen(design: Design, table: pd.DataFrame) -> np.ndarray:

@@ -203,3 +203,22 @@ def test_a_balanced_fit_of_an_earlier_version_predicts_but_is_not_refitted(dense
 
 def test_the_default_background_grows_with_the_records():
     assert [bd.Background().size(n) for n in (100, 4000)] == [10_000, 20_000]
+
+
+def test_dense_biased_records_favour_the_model_that_is_true():
+    table = bd.training_table(records(4000, HEAT - ROAD), LAYERS)
+    true, other = bd.GLM("presence ~ heat + bias(road)"), bd.Logistic("presence ~ heat + road")
+    ensemble = bd.Ensemble({"true": true, "other": other}, method="random", folds=3)
+    assert bd.ensemble_weights(ensemble.fit(table, random_seed=0, **QUICK))["true"] > 0.85
+    even = bd.training_table(records(4000), LAYERS)
+    auc = bd.evaluate(true.refit(table, 0, **QUICK)).loc["auc", "estimate"]
+    heats = (even.loc[even["presence"] == y, "heat"].to_numpy() for y in (1, 0))
+    assert auc == pytest.approx(np.greater.outer(*heats).mean(), abs=0.03)
+
+
+def test_a_classifier_sees_the_same_rows_for_a_species_alone_and_among_others(dense):
+    both = pd.concat([records(3000).assign(kind="a"), records(500, ROAD, 1).assign(kind="b")])
+    model = bd.Logistic("presence ~ heat")
+    fits = model.fit(bd.training_table(both, LAYERS, by="kind"), by="kind", random_seed=0, **QUICK)
+    among = float(bd.level_fits(fits)["a"]["posterior"]["beta"].mean())
+    assert among == pytest.approx(slope(dense, model), abs=0.03)
