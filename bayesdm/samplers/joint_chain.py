@@ -31,8 +31,8 @@ class ComponentPlan(Protocol):
 
 
 @dataclass
-class _Turn:
-    """One component's samplers. Either likelihood may be absent, and both may be one."""
+class _Update:
+    """One chain, with its likelihood given the latent states, or with them summed out, or both."""
 
     chain: ComponentChain
     given_states: Likelihood | None
@@ -40,7 +40,7 @@ class _Turn:
     # What the observation model adds to the linear predictor.
     addend: np.ndarray | float = 0.0
 
-    def see(self, likelihood: Likelihood, data: Conditional) -> None:
+    def set_data(self, likelihood: Likelihood, data: Conditional) -> None:
         likelihood.y, likelihood.size = data.y, data.size
         if data.weights is not None:
             likelihood.weights = data.weights
@@ -66,46 +66,49 @@ class JointChain:
         self._model, self._survey, self._plans, self._rng = model, survey, plans, rng
         own = {name: plan.likelihood() for name, plan in plans.items()}
         self._values = {name: _first_values(own[name], plans[name].offset) for name in plans}
-        states, self._turns = model.draw_states(survey, self._values, rng), dict[str, _Turn]()
+        states, self._updates = model.draw_states(survey, self._values, rng), dict[str, _Update]()
         for name, plan in reversed(list(plans.items())):
             given, summed_out = own[name], None
             if model.summed_out(name, survey, self._values):
                 summed_out = replace(given)
             if summed_out and not (plan.trees and name in states):
-                self._turns[name] = _Turn(plan.start(summed_out, rng, warmup), None, summed_out)
+                self._updates[name] = _Update(plan.start(summed_out, rng, warmup), None, summed_out)
                 continue
-            self._turns[name] = _Turn(plan.start(given, rng, warmup), given, summed_out)
+            self._updates[name] = _Update(plan.start(given, rng, warmup), given, summed_out)
             if summed_out:
                 summed_out.priors = {}
-                self._turns[name].chain.blocks_likelihood = summed_out
+                self._updates[name].chain.blocks_likelihood = summed_out
         # An offset stands for the other components, so it must follow each of their steps.
         self._has_offsets = any(data.offset is not None for data in states.values())
-        self._tell(states)
+        self._condition_on(states)
 
     def chain_of(self, name: str) -> ComponentChain:
-        return self._turns[name].chain
+        return self._updates[name].chain
 
     def run(self, rounds: int) -> None:
         model, survey, values = self._model, self._survey, self._values
         last = next(iter(self._plans))
         for _ in range(rounds):
-            for name, turn in self._turns.items():
+            for name, update in self._updates.items():
                 plan = self._plans[name]
-                if turn.summed_out and (data := model.summed_out(name, survey, values)):
-                    turn.see(turn.summed_out, data)
-                turn.chain.run(_TREE_SWEEPS if plan.trees else 1, plan.offset + turn.addend)
-                eta, parameters = turn.chain.eta - turn.addend, turn.chain.likelihood.parameters
+                if update.summed_out and (data := model.summed_out(name, survey, values)):
+                    update.set_data(update.summed_out, data)
+                update.chain.run(_TREE_SWEEPS if plan.trees else 1, plan.offset + update.addend)
+                eta, parameters = (
+                    update.chain.eta - update.addend,
+                    update.chain.likelihood.parameters,
+                )
                 values[name] = ComponentValues(values[name].family, eta[:, None], parameters)
-                if turn.summed_out or name == last or self._has_offsets:
-                    self._tell(model.draw_states(survey, values, self._rng))
+                if update.summed_out or name == last or self._has_offsets:
+                    self._condition_on(model.draw_states(survey, values, self._rng))
 
     def draw(self) -> dict[str, Draw]:
-        return {name: self._turns[name].chain.draw() for name in self._plans}
+        return {name: self._updates[name].chain.draw() for name in self._plans}
 
-    def _tell(self, states: Mapping[str, Conditional]) -> None:
-        for name, turn in self._turns.items():
-            if turn.given_states:
-                turn.see(turn.given_states, states[name])
+    def _condition_on(self, states: Mapping[str, Conditional]) -> None:
+        for name, update in self._updates.items():
+            if update.given_states:
+                update.set_data(update.given_states, states[name])
 
 
 def _first_values(likelihood: Likelihood, offset: np.ndarray) -> ComponentValues:
