@@ -1,6 +1,6 @@
 """BART's other likelihoods on one core: beside its probit, beside dbarts 1.0, and at scale.
 
-python benchmarks/likelihoods.py [families] [logit] [million]
+python benchmarks/likelihoods.py [families] [forecasts] [tails] [logit] [million]
 """
 
 import resource
@@ -8,9 +8,10 @@ import warnings
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from peers import main, run_r, show, timed
 from samplers import R_SETUP, THIN, fit, predict
-from simulated import FIRST_SEED, LIKELIHOODS, effective_draws, simulate
+from simulated import FIRST_SEED, LIKELIHOODS, PARAMETERS, effective_draws, simulate
 
 import bayesdm as bd
 
@@ -34,6 +35,38 @@ def families():
             idata, seconds = timed(partial(fit, table, model, chains=4))
             draws = effective_draws(bd.predict_draws(idata, new, scale="link").to_numpy())
             rows.append({"rows": count, "family": name, "seconds": seconds, "draws": draws})
+    show(rows)
+
+
+def forecasts():
+    """Milliseconds for each row of a forecast from 1,000 draws."""
+    rows = []
+    for name in ("negative_binomial", *PARAMETERS):
+        model, table, new = case(name, 300)
+        idata = fit(table, model, chains=1, tune=50, draws=1000, thin=1)
+        bd.forecast(idata, new[:5], cores=1, progressbar=False)
+        _, seconds = timed(partial(bd.forecast, idata, new, cores=1, progressbar=False))
+        rows.append({"family": name, "ms a row": 1000 * seconds / len(new)})
+    show(rows)
+
+
+def tails(surveys=100, tows=400):
+    """How often the 90% interval of a default hurdle's total covers."""
+    scatter = {
+        "gamma, shape 0.7": lambda rng: rng.gamma(0.7, 1 / 0.7, tows),
+        "lognormal, sd 1.5": lambda rng: rng.lognormal(-(1.5**2) / 2, 1.5, tows),
+    }
+    run = {"chains": 1, "tune": 40, "draws": 200}
+    model, rows = bd.Hurdle(bd.GLM("kg ~ x"), bd.GLM("kg ~ x")), []
+    for catches, errors in scatter.items():
+        is_covered = []
+        for rng in map(np.random.default_rng, range(FIRST_SEED, FIRST_SEED + surveys)):
+            table = pd.DataFrame({"x": rng.normal(size=tows)})
+            chance, mean = 1 / (1 + np.exp(-table["x"])), np.exp(2 + table["x"] / 2)
+            table["kg"] = (rng.random(tows) < chance) * mean * errors(rng)
+            total = bd.total(model.refit(table, rng, **run), table, 1, cores=1)
+            is_covered.append(total["lower"] <= chance @ mean <= total["upper"])
+        rows.append({"catches": catches, "%": 100 * np.mean(is_covered)})
     show(rows)
 
 
@@ -67,4 +100,4 @@ def million():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(million, families, logit, one_core=True)
+    main(million, families, forecasts, tails, logit, one_core=True)

@@ -60,7 +60,10 @@ class _Sample:
         return ordered[:, ranks].reshape(len(ordered), -1, 2)
 
     def tail_chances(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        less, at_most = (self.values < y[:, None, None]), (self.values <= y[:, None, None])
+        y = y.astype(self.values.dtype)[
+            :, None, None
+        ]  # Or a class of 0.1 would miss its own draws.
+        less, at_most = self.values < y, self.values <= y
         return less.mean(axis=(1, 2)), at_most.mean(axis=(1, 2))
 
 

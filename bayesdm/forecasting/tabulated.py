@@ -29,11 +29,12 @@ class _Table:
     def __init__(self, family: Family, draws: bytes, dtype: np.dtype) -> None:
         self._family, self._parameters = family, np.frombuffer(draws, dtype)
         shape = math.ceil(_OBSERVATIONS / len(self._parameters)), len(self._parameters)
-        self._values, self._is_filled = np.empty((_NODES, *shape)), np.zeros(_NODES, bool)
+        self._values = np.empty((_NODES, *shape), np.float32)
+        self._is_filled = np.zeros(_NODES, bool)
 
     def __call__(self, eta: np.ndarray) -> np.ndarray:
         eta = np.require(eta, np.float32, ["C", "W"])
-        values, is_lacking = np.empty(eta.shape), np.zeros(_NODES, bool)
+        values, is_lacking = np.empty_like(eta), np.zeros(_NODES, bool)
         _look_up(eta, self._values, self._is_filled, values, is_lacking)
         if is_lacking.any():
             for node in np.flatnonzero(is_lacking).tolist():

@@ -26,7 +26,7 @@ layers.source = {study_layers_by_year()}
 [models.main]
 model = "Hurdle"
 presence = {{ model = "BART", formula = "{PRESENCE}" }}
-amount = {{ model = "GLM", formula = "{AMOUNT}", family = "gamma" }}
+amount = {{ model = "GLM", formula = "{AMOUNT}" }}
 """
 SCHOOLS, SCHOOL_KG = 3, 20
 
@@ -48,5 +48,5 @@ def simulate(size, rng):
 
 
 def analyse(seed):
-    model = bd.Hurdle(bd.BART(PRESENCE), bd.GLM(AMOUNT, family="gamma"))
+    model = bd.Hurdle(bd.BART(PRESENCE), bd.GLM(AMOUNT))
     return InPython(model.fit(pd.read_csv("tows.csv"), random_seed=seed, **QUIET), layers_by_year())

@@ -57,10 +57,10 @@ class BART(BartSettings):
     cuts, max_cuts
         A number can be split at up to `max_cuts` places: at its "quantile"s, or "uniform"ly.
     family
-        "bernoulli", "binomial", "gaussian", "poisson", "negative_binomial", "gamma" or
-        "point_process". By default two values are Bernoulli, or a point process if one is
-        background; whole numbers near zero are negative binomial; skewed positive amounts are
-        gamma; and the rest are Gaussian. Amounts with zeros need a `Hurdle`.
+        "bernoulli", "binomial", "point_process", "gaussian" or "student_t"; for counts "poisson"
+        or "negative_binomial", or either after "zero_inflated_"; for amounts "tweedie", "gamma",
+        "lognormal" or "generalised_gamma"; for cover "beta", "ordered_beta" or "ordinal". By
+        default it is chosen from the response, and a warning says how.
     link
         "probit", "logit" or "cloglog". By default probit for a Bernoulli response, and logit
         with `trials` or `weights`.

@@ -47,10 +47,10 @@ class GLM(AdditiveSpecification):
     formula
         Such as ``"seeds ~ poly(rain, 2) + log(depth) * soil + s(day) + (1|site) + field()"``.
     family
-        "bernoulli", "binomial", "gaussian", "poisson", "negative_binomial", "gamma" or
-        "point_process". By default it is chosen from the response, as for `BART`.
+        As for `BART`. By default it is chosen from the response.
     link
-        For "bernoulli" and "binomial": "logit" (the default), "probit" or "cloglog".
+        For "bernoulli" and "binomial": "logit" (the default), "probit" or "cloglog". For
+        "ordinal": "probit" (the default) or "logit".
     trials
         The column that holds each row's number of trials, which makes the family "binomial".
     weights
