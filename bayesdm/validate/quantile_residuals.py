@@ -14,6 +14,7 @@ from bayesdm.posterior.observed import Observed
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.prediction import quantity_name
 from bayesdm.posterior.training_times import as_numbers, time_column
+from bayesdm.support.streams import digest
 from bayesdm.validate.autocorrelation import Neighbourhood
 from bayesdm.validate.held_out import calibrated
 from bayesdm.validate.leave_one_out import Predictive, leave_one_out, require_density
@@ -107,7 +108,8 @@ def _residuals(idata: xr.DataTree, time: str | pd.Series | None, options: Option
         around if around and around.is_usable else None,
         times,
         any(term.role == "field" for term in fit.design.all_terms),
-        np.random.default_rng(fit.random_seed),
+        # The bare seed could repeat the numbers from which a simulated predictor was made.
+        np.random.default_rng([fit.random_seed, digest("residuals")]),
     )
     findings = {name: test(checked) for name, test in TESTS.items()}
     mean = predictive.mean

@@ -156,7 +156,7 @@ def curves(residuals: Residuals) -> Finding:
     shift, p_value = tested[name]
     advice = (
         f"The residuals rise and fall with {name}, so the model misses the shape of its effect. "
-        f"Give it a curve, as s({name}) or BART would."
+        f"Give it a freer curve, with s({name}) or more trees."
     )
     return _finding(shift, p_value * len(tested), shift > _NOTABLE_SHIFT, advice)
 
