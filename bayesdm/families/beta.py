@@ -77,12 +77,12 @@ class Beta(Family):
 
 
 def _exact_mean(eta: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.clip(eta, -700, 35, dtype=float)))
+    return 1 / (1 + np.exp(np.negative(eta, dtype=float).clip(-35, 700)))
 
 
 def _log_beta(mean: np.ndarray, precision: Any) -> np.ndarray:
     """The log of the beta function, at the two shapes."""
     from scipy.special import gammaln
 
-    shapes = mean * precision, (1 - mean) * precision
-    return sum(_log_gamma_of_exp(np.log(shape)) for shape in shapes) - gammaln(precision)
+    first, second = _log_gamma_of_exp(np.log([mean * precision, (1 - mean) * precision]))
+    return first + second - gammaln(precision)

@@ -224,9 +224,7 @@ class Family(ABC):
         They only shape proposals, so finite differences cost no exactness.
         """
         step = _DIFFERENCE_STEP * (np.std(y) if self.link.is_identity else 1)
-        below, at, above = (
-            self.log_density(eta + h, y, parameters, size) for h in (-step, 0, step)
-        )
+        below, at, above = (self.log_kernel(eta + h, y, parameters, size) for h in (-step, 0, step))
         return (above - below) / (2 * step), np.maximum(2 * at - above - below, 0) / step**2
 
     def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A proportion that may be exactly 0 or 1 (Kubinec 2023, doi:10.1017/pan.2022.20)."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -57,6 +58,16 @@ class OrderedBeta(Family):
         beta = Beta(self.link).log_density(eta, np.where(is_end, 0.5, y), parameters["precision"])
         return above * (y > 0) + below * (y < 1) + ~is_end * (beta + np.log(-np.expm1(low - high)))
 
+    def log_kernel(
+        self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
+    ) -> np.ndarray:
+        """Of one draw. Most cover is zero, and only the rows between need the costly part."""
+        (low, high), rows = parameters["cutpoints"], np.flatnonzero((y > 0) & (y < 1))
+        kernel, between = self._log_chance(eta - np.where(y == 1, high, low), y > 0), eta[rows]
+        beta = Beta(self.link).log_density(between, y[rows], float(parameters["precision"]))
+        kernel[rows] += self._log_chance(between - high, False) + beta
+        return kernel
+
     def parameter_density(
         self, eta: np.ndarray, y: np.ndarray, size: Any, weights: np.ndarray
     ) -> ParameterDensity:
@@ -66,14 +77,14 @@ class OrderedBeta(Family):
         )
         zeros, between, ones = (condensed(eta, weights * k) for k in (y == 0, is_between, y == 1))
 
-        def log_density(parameters: Any) -> float:
-            low, high = parameters["cutpoints"]
+        @lru_cache(1)
+        def of_cutpoints(low: float, high: float) -> float:
             sides = (zeros, low, 0), (between, low, 1), (between, high, 0), (ones, high, 1)
             total = sum(n @ self._log_chance(x - cut, is_above) for (x, n), cut, is_above in sides)
-            gap = between[1].sum() * np.log(-np.expm1(low - high))
-            return total + gap + beta(float(parameters["precision"]))
+            return total + between[1].sum() * np.log(-np.expm1(low - high))
 
-        return log_density
+        of_precision = lru_cache(1)(beta)
+        return lambda own: of_cutpoints(*own["cutpoints"]) + of_precision(float(own["precision"]))
 
     def variance(self, mean: np.ndarray, parameters: Any = None, size: Any = None) -> np.ndarray:
         above_zero, one = _chances(mean, parameters)

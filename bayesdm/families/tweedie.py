@@ -121,7 +121,7 @@ class _Lumps:
 
         count, shape, scaled = np.broadcast_arrays(self.count, self.shape, y / self.scale)
         total = np.array(np.exp(-count) * (scaled >= 0))
-        stride = np.maximum(np.floor(np.sqrt(count / (1 + shape)) / 1.5), 1)
+        stride = np.maximum(np.floor(np.sqrt(count / (1 + shape)) / 2.5), 1)
         for side in (1, -1):
             lumps = np.array(np.ceil(count) - stride * (side < 0))
             is_open = np.array((scaled > 0) & (lumps >= 1))

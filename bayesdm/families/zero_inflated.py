@@ -1,6 +1,7 @@
 """Counts with more zeros than their distribution gives (Lambert 1992, doi:10.2307/1269547)."""
 
 import math
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -82,9 +83,9 @@ class ZeroInflated(Family):
 
         return log_density
 
+    @abstractmethod
     def _density_above_zero(self, eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
         """That of ordinary counts, as a function of a shift in eta and of their parameter."""
-        raise NotImplementedError
 
     def latent_form(
         self,

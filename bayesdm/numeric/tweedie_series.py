@@ -32,7 +32,7 @@ def _log_series(log_z: np.ndarray, shapes: np.ndarray) -> np.ndarray:
             continue
         peak = max(round(math.exp(log_peak)), 1)
         # The terms form a smooth hump, so a wide one can be summed in long strides.
-        stride = max(int(math.sqrt(peak / (1 + shape)) / 1.5), 1)
+        stride = max(int(math.sqrt(peak / (1 + shape)) / 2), 1)
         top, total = 0.0, 0.0
         for step in (stride, -stride):
             j = peak if step > 0 else peak + step

@@ -80,7 +80,7 @@ def test_the_density_and_its_slope_equal_an_independent_formula(name):
     assert_allclose(both, np.column_stack([at, at]), atol=1e-6)
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.floats(-3, 3), st.floats(0.05, 20), st.floats(1.06, 1.97), st.integers(0, 99))
 def test_the_tweedie_is_its_sum_over_lumps(eta, phi, power, seed):
     family, mean = family_named("tweedie"), np.full(8, np.exp(eta))

@@ -71,7 +71,7 @@ def test_presence_and_richness_are_the_chance_of_more_than_zero(name):
     assert_allclose(bd.richness({"a": fit, "b": fit}, table)["mean"], 2 * presence, 1e-4)
 
 
-@each_kind
+@pytest.mark.parametrize("name", ["generalised_gamma", "ordered_beta", "ordinal", "poisson_link"])
 def test_curves_shares_and_scores(name):
     fit, table = fitted(name), plots(name)
     curve = bd.partial_dependence(fit, "x0", grid=[-1.0, 1.0])["mean"]

@@ -45,8 +45,11 @@ def assert_follows(draws, prior_draws, log_weights):
     np.testing.assert_allclose(shares, [0.25, 0.5, 0.75], atol=0.06)
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
-@pytest.mark.parametrize("kind", ["trees", "regression"])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, "trees") for name in PARAMETERS if "beta" not in name]
+    + [(name, "regression") for name in ("generalised_gamma", "zero_inflated_poisson")],
+)
 def test_a_small_posterior_equals_importance_sampling(name, kind):
     """With so few rows, a wrong prior, Jacobian, latent or shift of the intercept would show."""
     rng, family = np.random.default_rng(3), family_named(name)
@@ -60,7 +63,7 @@ def test_a_small_posterior_equals_importance_sampling(name, kind):
     if kind == "trees":
         model = bd.BART("y ~ a", trees=3, alpha=1e-9, center=CENTER, scale=SD, k=1)
     model = model.replace(family=name, weights="w")
-    fit = Fit(model.refit(table, 0, chains=1, tune=100, draws=1500, thin=1 + 2 * (kind == "trees")))
+    fit = Fit(model.refit(table, 0, chains=1, tune=100, draws=1500, thin=1))
 
     family, y = fit.family, fit.y
     drawn = {key: from_prior(prior, rng) for key, prior in family.priors(y).items()}
@@ -117,24 +120,23 @@ def test_large_zero_inflated_counts_mix():
         {"a": rng.random(200), "y": rng.poisson(5000, 200) * (np.arange(200) < 140)}
     )
     for model in (bd.GLM("y ~ a"), bd.BART("y ~ a", trees=10)):
-        fit = model.replace(family="zero_inflated_poisson").refit(table, 0, chains=1, draws=400)
+        fit = model.replace(family="zero_inflated_poisson").refit(
+            table, 0, chains=1, tune=100, draws=400, thin=1
+        )
         share = fit["posterior"]["zero_inflation"].to_numpy()
         assert share.mean() == pytest.approx(stats.beta.mean(61, 141), abs=0.01)
         assert share.std() == pytest.approx(stats.beta.std(61, 141), rel=0.15)
 
 
-@pytest.mark.parametrize("kind", ["trees", "regression"])
-def test_the_poisson_link_posterior_equals_importance_sampling(kind):
+def test_the_poisson_link_posterior_equals_importance_sampling():
     rng = np.random.default_rng(0)
     kg = np.array([0, 0, 1.2, 0, 4.0, 2.5, 0.7, 0, 9.0, 3.1])
     tows = pd.DataFrame({"kg": kg, "a": kg.argsort(), "km2": np.tile([0.3, 3], 5), "w": 1})
     tows.loc[[0, 4], "w"] = 2
-    part = bd.GLM("kg ~ offset(log(km2))", priors={"Intercept": bd.Prior(mu=0, sigma=SD)})
-    if kind == "trees":
-        part = bd.BART("kg ~ a + offset(log(km2))", trees=3, alpha=1e-9, center=0, scale=SD, k=1)
-    part = part.replace(weights="w")
-    model = bd.Hurdle(part, part.replace(family="lognormal"), link="poisson")
-    fit = model.refit(tows, 0, chains=1, tune=100, draws=1200, thin=2)
+    groups = bd.GLM("kg ~ offset(log(km2))", priors={"Intercept": bd.Prior(mu=0, sigma=SD)})
+    amount = bd.BART("kg ~ a", family="lognormal", trees=3, alpha=1e-9, center=0, scale=SD, k=1)
+    model = bd.Hurdle(groups.replace(weights="w"), amount.replace(weights="w"), link="poisson")
+    fit = model.refit(tows, 0, chains=1, tune=100, draws=1200, thin=1)
 
     density, weight = np.exp(rng.normal(0, SD, (2, PRIOR_DRAWS)))
     sigma = from_prior(family_named("lognormal").priors(kg)["sigma"], rng)

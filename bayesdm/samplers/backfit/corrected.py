@@ -45,7 +45,8 @@ class CorrectedSweeps:
                 if not sweep or is_early or (is_warming and sweep % _SWEEPS_PER_FIT == 0):
                     form = self._approximation(offset)
                     self._sweeper.load(form)
-                self._sweep(form, offset)
+                    densities = self._densities(form, offset)
+                densities = self._sweep(form, offset, *densities)
 
     def _track(self, eta: np.ndarray) -> None:
         if not self._sweeps:
@@ -66,20 +67,24 @@ class CorrectedSweeps:
         working_response = self._mean - offset + np.where(is_usable, gradient / working_weights, 0)
         return GaussianForm(np.where(is_usable, working_weights, 0), working_response)
 
-    def _sweep(self, form: GaussianForm, offset: np.ndarray) -> None:
-        def densities() -> tuple[float, float]:
-            values = self._sweeper.values()
-            approximate = -(form.weights @ np.square(form.target - values)) / 2
-            return self._likelihood.log_density(offset + values), approximate
+    def _densities(self, form: GaussianForm, offset: np.ndarray) -> tuple[float, float]:
+        """The exact log likelihood, and the approximate one."""
+        values = self._sweeper.values()
+        approximate = -(form.weights @ np.square(form.target - values)) / 2
+        return self._likelihood.log_density(offset + values), approximate
 
-        trees, (exact, approximate) = self._sweeper.prior.trees, densities()
+    def _sweep(
+        self, form: GaussianForm, offset: np.ndarray, exact: float, approximate: float
+    ) -> tuple[float, float]:
+        """It takes the `_densities` before the sweep, and returns those after."""
+        trees = self._sweeper.prior.trees
         if self._sweeps >= self._warmup and not math.isfinite(exact):
             raise FloatingPointError("A chain has reached a point of zero density.")
         batches, accepted = math.ceil(trees / self._batch_size), 0
         for batch in range(batches):
             ends = batch * trees // batches, (batch + 1) * trees // batches - 1
             undo = self._sweeper.update_trees(*(ends if self._rng.random() < 0.5 else ends[::-1]))
-            new_exact, new_approximate = densities()
+            new_exact, new_approximate = self._densities(form, offset)
             log_ratio = new_exact - exact - (new_approximate - approximate)
             # Far from the posterior the approximation is poor, so accept any improvement.
             is_early_ascent = self._sweeps < _LEAST_WARMUP // 2 and new_exact > exact
@@ -92,3 +97,4 @@ class CorrectedSweeps:
             step = (accepted / batches - _WANTED_ACCEPTANCE) / math.sqrt(1 + self._sweeps / 10)
             self._batch_size = min(max(self._batch_size * math.exp(step), 1), trees)
         self._sweeps += 1
+        return exact, approximate
