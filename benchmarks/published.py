@@ -150,6 +150,14 @@ def trend(published, truth, **settings):
     return pd.DataFrame({"mean": shares.mean(), **ends, "truth": true[1:] / true[0]})
 
 
+def contrast(published, truth):
+    """The mean over the cells in the last year, as a share of that in the first."""
+    first, last = ({"year": year} for year in (nature.YEARS[0], nature.YEARS[-1]))
+    cells, true = truth.cells[truth.cells["year"] == first["year"]], _true_totals(truth).to_numpy()
+    ratio = bd.contrast(published.fit, first, last, cells).sel(quantity=["ratio"])
+    return ratio[INTERVAL].to_dataframe().assign(truth=true[-1] / true[0])
+
+
 def the_range(published, truth):
     """Its area now, and once the climate is warmer."""
     climates = truth.cells, nature.warmer(truth.cells)

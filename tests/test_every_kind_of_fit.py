@@ -121,6 +121,15 @@ def test_curves_and_their_maps_average_the_predictions(name, scale):
 
 
 @each_kind
+def test_a_contrast_compares_the_average_predictions(name):
+    new = sites(1)[:10].drop(columns="weight")
+    before, after = (draws(name, new.assign(a=value)).mean("obs") for value in (-0.5, 1))
+    result = bd.contrast(fitted(name), {"a": -0.5}, {"a": 1}, new)
+    assert_summarises(result.sel(quantity="difference"), after - before, 1e-4)
+    assert "16 draws are too few" in str(bd.summary(fitted(name))).replace("\n" + " " * 10, " ")
+
+
+@each_kind
 def test_the_limiting_factor_gains_what_predictions_gain(name):
     new = sites(1)[:10]
     result = bd.limiting_factor(fitted(name), new, predictors=["a"], reference={"a": 1.5})

@@ -14,6 +14,7 @@ RESULTS = {
     "map": published.the_map,
     "curve": partial(published.curve, predictor="depth"),
     "total": published.total,
+    "contrast": published.contrast,
     "trend": partial(published.trend, hooks=HOOKS),
 }
 FORMULA = "catch ~ depth + temperature + offset(log(hooks)) + (1|year)"
