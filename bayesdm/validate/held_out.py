@@ -25,7 +25,7 @@ from bayesdm.validate.metrics import at_prevalence
 
 # The most training values over which an unknown predictor is averaged.
 _MOST_STAND_INS = 64
-_DRAWS_FOR_TAILS = 100
+DRAWS_FOR_TAILS = 100
 # The coefficient of variation below which cells count as alike in area.
 _MOST_AREA_VARIATION = 0.5
 
@@ -144,7 +144,7 @@ class HeldOut:
 
     @cached_property
     def _thinned(self) -> Fit:
-        return self.observed.fit.thinned(_DRAWS_FOR_TAILS)
+        return self.observed.fit.thinned(DRAWS_FOR_TAILS)
 
 
 def predict_held_out(fit: Fit, table: pd.DataFrame, most_draws: int = 0) -> Predicted:

@@ -16,7 +16,7 @@ from bayesdm.posterior.prediction import quantity_name
 from bayesdm.posterior.training_times import as_numbers, time_column
 from bayesdm.support.streams import digest
 from bayesdm.validate.autocorrelation import Neighbourhood
-from bayesdm.validate.held_out import calibrated
+from bayesdm.validate.held_out import DRAWS_FOR_TAILS, calibrated
 from bayesdm.validate.leave_one_out import Predictive, leave_one_out, require_density
 from bayesdm.validate.residual_tests import TESTS, Finding, Residuals
 from bayesdm.validate.spatial_blocks import locate_rows
@@ -102,7 +102,7 @@ def _residuals(idata: xr.DataTree, time: str | pd.Series | None, options: Option
         fit.family,
         fit.design.classes is not None,
         found.y,
-        *_within_resolution(found, below, at_most),
+        *_within_resolution(found, below, at_most, left_out.is_refitted[kept]),
         zero_chance,
         {p.name: x[p.name] for p in fit.design.predictors if p.levels is None},
         around if around and around.is_usable else None,
@@ -137,12 +137,13 @@ def _residuals(idata: xr.DataTree, time: str | pd.Series | None, options: Option
 
 
 def _within_resolution(
-    found: Observed, below: np.ndarray, at_most: np.ndarray
+    found: Observed, below: np.ndarray, at_most: np.ndarray, is_refitted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where chances are shares of simulations, the observation counts as one more of those."""
     if found.fit.design.classes or not np.isin(found[:100].tail_chances(), (0, 1)).all():
         return below, at_most
-    share = 1 / (min(found.fit.n_draws, _MOST_DRAWS) + 1)
+    simulations = np.where(is_refitted, DRAWS_FOR_TAILS, _MOST_DRAWS)
+    share = 1 / (np.minimum(found.fit.n_draws, simulations) + 1)
     return below * (1 - share), at_most * (1 - share) + share
 
 

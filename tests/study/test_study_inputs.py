@@ -208,3 +208,15 @@ def test_collinear_predictors_and_alike_residuals_are_doubted_at_the_top(project
     assert project.run().exit_code == 0
     for words in ("some perfectly", "Nearby residuals are alike", "scored on held-out data"):
         assert words in project.opening
+
+
+def test_a_fault_in_the_residuals_is_doubted_with_its_remedy(project):
+    table = project.layers[["bio1"]].to_dataframe().dropna().reset_index()[:120]
+    table.assign(birds=[0, 1, 2, 15] * 30).to_csv(project.folder / "table.csv", index=False)
+    model = '[models.line]\nmodel = "GLM"\nformula = "birds ~ bio1"\nfamily = "poisson"'
+    project.write('[table]\nsource = "table.csv"', model, "sampling.chains = 1", project.MAP_ONLY)
+    assert project.run().exit_code == 0
+    assert "scatter more than the model expects" in project.opening
+    tests = pd.read_csv(project.out / "line" / "residuals-tests.csv", index_col="test")
+    assert tests.loc["dispersion", "statistic"] > 2
+    assert "Variance, over that expected" in (project.out / "report.html").read_text()
