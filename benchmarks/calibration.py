@@ -1,4 +1,4 @@
-"""Simulation-based calibration of backfitting (Talts et al. 2018).
+"""Simulation-based calibration of backfitting, and of fields in time (Talts et al. 2018).
 
 Parameters come from the prior and data from the parameters. If the sampler is right, each true
 value has a uniform rank among the posterior draws. The tests run a short version.
@@ -8,13 +8,19 @@ python benchmarks/calibration.py [replicates] [case ...]
 
 import sys
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from scipy import stats
-from scipy.special import gammainc, gammaincinv
+from scipy.spatial.distance import cdist
+from scipy.special import gamma, gammainc, gammaincinv, kv
 
+import bayesdm as bd
 from bayesdm.families import family_named
 from bayesdm.families.priors import InverseGamma, NoisePrior
+from bayesdm.samplers.additive import layout
+from bayesdm.samplers.additive.sampler import AdditiveSampler
 from bayesdm.samplers.backfit.chain import ForestPrior, TreeChain
 from bayesdm.samplers.backfit.cuts import MISSING, code_predictors
 from bayesdm.samplers.backfit.learned_prior import (
@@ -33,6 +39,10 @@ CASES = (
     *("poisson", "negative_binomial", "gamma", "truncated_poisson", "truncated_negative_binomial"),
     "binomial probit",
 )
+# Counts under a fixed field and one that follows this process.
+FIELD_CASES = ("field ar1", "field iid", "field walk")
+# With this few sites, each is conditioned on all before it, so the field's prior is exact.
+SITES, YEARS = 10, np.array([0, 1, 3, 4])
 
 
 def rules_of(choices, is_category):
@@ -154,6 +164,60 @@ def ranks(case, replicates, thin, learned=True, random_seed=0):
     return {name: np.array([rank[name] for rank in results]) for name in results[0]}
 
 
+def draw_field(block, sites, in_time, rng):
+    """The sd, the range and the (time, site) values of a field, written apart from the sampler."""
+    rate = -np.log(0.05)
+    sd, field_range = rng.exponential(block.highest_sd / rate), np.inf
+    while field_range > block.longest_range:
+        field_range = rate * rng.choice(block.lowest_ranges) / rng.exponential()
+    smoothness = np.clip(rng.lognormal(0, 0.5), 0.3, 3)
+    x = np.sqrt(8 * smoothness) * cdist(sites, sites).clip(1e-9) / field_range
+    in_space = 2 ** (1 - smoothness) / gamma(smoothness) * x**smoothness * kv(smoothness, x)
+    root = np.linalg.cholesky(np.kron(in_time, in_space + 1e-5 * np.eye(len(sites))))
+    return sd, field_range, sd * (root @ rng.standard_normal(len(root))).reshape(len(in_time), -1)
+
+
+def field_ranks(case, replicates, thin, random_seed=0):
+    """As `ranks`. The two fields are drawn apart and then exchanged, as they are in a large fit."""
+    rng, process = np.random.default_rng(random_seed), case.split()[1]
+    sites = rng.uniform(0, 10, (SITES, 2))
+    x, y = np.tile(sites.T, len(YEARS))
+    table = pd.DataFrame({"x": x, "y": y, "year": YEARS.repeat(SITES), "n": rng.poisson(2, len(x))})
+    formula = f"n ~ field() + field(time=year, process={process!r})"
+    model = bd.GLM(formula, family="poisson", priors={"Intercept": bd.Prior(mu=1, sigma=0.5)})
+    plan = model.plan(model.prepare(table))
+    _, fixed, changing = plan.blocks
+    results = []
+    for _ in range(replicates):
+        rho = rng.random()
+        in_time = {
+            "ar1": rho ** np.abs(YEARS - YEARS[:, None]),
+            "iid": np.eye(len(YEARS)),
+            "walk": 1 + np.minimum(YEARS, YEARS[:, None]),
+        }[process]
+        *own, first = draw_field(fixed, sites, np.ones((1, 1)), rng)
+        *yearly, second = draw_field(changing.space, sites, in_time, rng)
+        eta = (rng.normal(1, 0.5) + first + second).ravel()
+        names = "field_sd", "field_range", "field_year_sd", "field_year_range"
+        truth = dict(zip(names, [*own, *yearly], strict=True))
+        truth |= {"field_year_rho": rho} if process == "ar1" else {}
+        truth |= {"fixed": first[0, 0], "row": eta[3], "change": eta[-SITES] - eta[0]}
+        likelihood = replace(plan.likelihood(), y=1.0 * rng.poisson(np.exp(eta)))
+        with patch.multiple(layout, _CHEAP_OPERATIONS=0, _WORTH_WITH_TIMES=0):
+            chain = AdditiveSampler(plan.blocks, likelihood, rng, warmup=10 * thin)
+        rank = dict.fromkeys(truth, 0)
+        for draw in range(-10, DRAWS):
+            for _ in range(thin):
+                chain.run()
+            drawn, eta = chain.parameters(), chain.values()
+            drawn |= {"fixed": (fixed.basis @ drawn["field"])[0], "row": eta[3]}
+            drawn["change"] = eta[-SITES] - eta[0]
+            for name in rank:
+                rank[name] += draw >= 0 and drawn[name] < truth[name]
+        results.append(rank)
+    return {name: np.array([rank[name] for rank in results]) for name in results[0]}
+
+
 def uniformity(ranks_found):
     """The p-value of a chi-squared test over ten bins."""
     return stats.chisquare(np.bincount(ranks_found * 10 // (DRAWS + 1), minlength=10)).pvalue
@@ -161,7 +225,8 @@ def uniformity(ranks_found):
 
 if __name__ == "__main__":
     replicates = int(sys.argv[1]) if sys.argv[1:] else 1000
-    for case in sys.argv[2:] or CASES:
-        found = ranks(case, replicates, thin=60)
+    for case in sys.argv[2:] or (*CASES, *FIELD_CASES):
+        is_field = case in FIELD_CASES
+        found = field_ranks(case, replicates, 5) if is_field else ranks(case, replicates, thin=60)
         chances = ", ".join(f"{name} p={uniformity(own):.3f}" for name, own in found.items())
         print(f"{case}: {chances}", flush=True)
