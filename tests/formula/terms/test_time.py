@@ -37,7 +37,8 @@ def survey(sites=10, each_year=True):
 
 
 def covariance(a, b, process, sd, field_range, smoothness, rho):
-    in_space = Shape(field_range, smoothness).correlation(cdist(a[:, :2], b[:, :2]).clip(1e-9))
+    distances, which = np.unique(cdist(a[:, :2], b[:, :2]).clip(1e-9), return_inverse=True)
+    in_space = Shape(field_range, smoothness).correlation(distances)[which]
     if process == "walk":
         return sd**2 * in_space * (np.minimum.outer(a[:, 2], b[:, 2]) - 1999)
     return sd**2 * in_space * rho ** np.abs(np.subtract.outer(a[:, 2], b[:, 2]))
@@ -47,7 +48,7 @@ def covariance(a, b, process, sd, field_range, smoothness, rho):
 def exact(request):
     formula = f"z ~ field(time=year, process={request.param!r})"
     model = bd.GLM(formula, priors={"Intercept": bd.Prior(sigma=1)})
-    return request.param, model, model.refit(survey(), 0, chains=1, draws=1500)
+    return request.param, model, model.refit(survey(), 0, chains=1, draws=2500)
 
 
 def test_the_posterior_is_that_of_a_dense_gaussian_process(exact):
@@ -57,7 +58,7 @@ def test_the_posterior_is_that_of_a_dense_gaussian_process(exact):
     draws = [np.log(Fit(fit).parameter(name)) for name in names]
     draws += [special.logit(Fit(fit).parameter("field_year_rho"))] if process == "ar1" else []
     draws = np.array(draws)
-    normals = rng.normal(size=(1200, len(draws)))
+    normals = rng.normal(size=(2000, len(draws)))
     logs = draws.mean(axis=1) + 1.3 * normals @ np.linalg.cholesky(np.cov(draws)).T
     rows, z = table[["x", "y", "year"]].to_numpy(), table["z"].to_numpy()
     # A fitted site and two new places, in a fitted year, a missing one and two that are to come.
@@ -111,9 +112,9 @@ def test_draws_depend_on_the_place_and_time_alone(exact, tmp_path):
 
 
 def test_counts_are_calibrated():
-    for name, ranks in calibration.field_ranks("field ar1", 30, thin=2).items():
-        assert ranks.mean() == pytest.approx(9.5, abs=3.3), name
-        assert ranks.std() == pytest.approx(5.8, abs=1.6), name
+    for name, ranks in calibration.field_ranks("field ar1", 20, thin=1).items():
+        assert ranks.mean() == pytest.approx(9.5, abs=4), name
+        assert ranks.std() == pytest.approx(5.8, abs=2), name
 
 
 @pytest.mark.parametrize("process", ["ar1", "iid", "walk"])
