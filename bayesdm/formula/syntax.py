@@ -11,8 +11,9 @@ MAX_NESTING = 20
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 GRAMMAR = (
     "A formula may use +, -, ., 0, a:b, a*b, `quoted names`, C(x), I(x**2), log(x + 1), sqrt(x), "
-    "scale(x), poly(x, 2), offset(log(x)), bias(x), linear(x), s(x, k=5), field(), (1|group), "
-    "(1|a/b) and (x|group). Make anything else a column of the table."
+    "scale(x), poly(x, 2), offset(log(x)), bias(x), linear(x), s(x, k=5), field(), "
+    "field(time=year), field(slope=x), walk(year), (1|group), (1|a/b) and (x|group). Make "
+    "anything else a column of the table."
 )
 # R's spellings, and ours.
 _SYNONYMS = {r"\^": "**", r"\b(?:as\.)?factor(?=\s*\()": "C"}

@@ -98,7 +98,7 @@ def _parameter_draws(view: Fit) -> dict[str, np.ndarray]:
 
 def _divides_variance(view: Fit) -> bool:
     """Whether there is more to it than the environment and the residual."""
-    has_terms = any(term.role in ("group", "field") for term in view.design.all_terms)
+    has_terms = any(term.role in ("group", "field", "walk") for term in view.design.all_terms)
     return has_terms or view.draw_kind == "stacked"
 
 

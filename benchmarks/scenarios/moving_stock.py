@@ -46,8 +46,7 @@ def simulate(size, rng, movement=1.0):
 
 def analyse(seed, formula=FORMULA):
     layers = layers_by_year()
-    table = pd.read_csv("records.csv")
-    table = bd.training_table(table, layers, random_seed=seed)
+    table = bd.training_table("records.csv", layers, presence="count", keep=["count"])
     model = bd.GLM(formula, family="negative_binomial")
     return InPython(model.fit(table, chains=1, random_seed=seed, **QUIET), layers)
 

@@ -10,9 +10,6 @@ _PROPER_NAMES = ("bernoulli", "gaussian", "poisson", "student", "tweedie")
 _PARAMETERS = {
     "tau_slope": "the sd of the groups' slopes",
     "tau": "the sd of the groups' intercepts",
-    "field_sd": "the sd of the spatial field",
-    "field_range": "the distance, in {unit}, at which the field's correlation is 0.13",
-    "field_smoothness": "how smooth the field is",
     "forest_sd": "the learned prior sd of the sum of the trees",
     "sigma": "the residual sd",
     "alpha": "the dispersion; larger is nearer to Poisson",
@@ -31,6 +28,14 @@ _SIGMAS = {
     "lognormal": "the sd of the log of an amount",
     "generalised_gamma": "the scale of the log of an amount",
     "student_t": "the scale of the errors",
+}
+# Of a field or a walk, by its kind and the end of the name. Its label comes before that end.
+_OF_A_TERM = {
+    ("field", "sd"): "the sd of {term}",
+    ("field", "range"): "the distance, in {unit}, at which the correlation of {term} is 0.13",
+    ("field", "smoothness"): "how smooth {term} is",
+    ("field", "rho"): "the correlation of {term} from one step of time to the next",
+    ("walk", "sd"): "the sd of one step of {term}",
 }
 
 
@@ -96,6 +101,11 @@ def some(items: list[str], most: int = 5) -> str:
     return series([*items[: most - 1], f"{len(items) - most + 1} more"])
 
 
+def term_name(label: str) -> str:
+    """A field or a walk, by its label."""
+    return "the spatial field" if label == "field" else f"the {label.split('_')[0]} {quote(label)}"
+
+
 def meaning(parameter: str, fit: dict[str, Any]) -> str:
     """What a parameter of a fit is; for a coefficient, its term in the predictors' long names."""
     part = fit
@@ -106,6 +116,9 @@ def meaning(parameter: str, fit: dict[str, Any]) -> str:
     if parameter == "sigma" and part.get("family") in _SIGMAS:
         return _SIGMAS[part["family"]]
     stem = parameter.partition("[")[0]
+    term, _, end = parameter.rpartition("_")
+    if (text := _OF_A_TERM.get((term.split("_")[0], end))) and parameter not in labels:
+        return text.format(term=term_name(term), unit=fit["range_unit"])
     starts = [start for start in _PARAMETERS if f"{stem}_".startswith(f"{start}_")]
     if starts and stem not in labels:
         return _PARAMETERS[starts[0]].format(unit=fit["range_unit"])

@@ -239,3 +239,15 @@ def test_a_hurdle_has_a_part_for_drift():
 def test_times_that_cannot_serve_are_refused(term, year, message):
     with pytest.raises(ValueError, match=message):
         bd.GLM(f"z ~ {term}").prepare(survey().assign(year=year))
+
+
+def test_a_trace_of_pymc_predicts_as_its_fit_does():
+    import pymc as pm
+
+    table, spec = survey(), bd.GLM("z ~ walk(year) + field(slope=a) + field(time=year)")
+    with pm.Model():
+        pm.Normal("seen", pm.Deterministic("mean", spec.term("f", table)), 0.3, observed=table["z"])
+        trace = pm.sample(15, tune=15, chains=1, random_seed=0, quiet=True)
+    found = bd.predict_draws(spec.from_trace(trace, table, "f"), table, **QUIET)
+    np.testing.assert_allclose(found, trace["posterior"]["mean"], atol=1e-4)
+    assert (found.mean(["chain", "draw"]) - table["z"]).std() < table["z"].std() / 2
