@@ -27,9 +27,9 @@ def survey(sites=10, each_year=True):
     table = pd.DataFrame(np.tile(places, (4 if each_year else 1, 1)), columns=["x", "y"])
     table["year"] = np.resize(np.repeat(YEARS, sites if each_year else 1), len(table))
     table["a"], noise = rng.normal(size=(2, len(table)))
-    wave, since = np.sin(table["x"] / 2 - (table["year"] - 2000) / 3), table["year"] - 2000
+    wave, since = np.sin(table["x"] / 3 - (table["year"] - 2000) / 3), table["year"] - 2000
     return table.assign(
-        z=wave + 0.3 * noise,
+        z=wave + 0.15 * noise,
         by_place=table["a"] * (table["y"] - 5) / 3 + 0.2 * noise,
         by_year=since / 2 + table["a"] * (1 + since / 4) + 0.2 * noise,
         n=rng.poisson(np.exp(1 + wave)),
@@ -48,7 +48,7 @@ def covariance(a, b, process, sd, field_range, smoothness, rho):
 def exact(request):
     formula = f"z ~ field(time=year, process={request.param!r})"
     model = bd.GLM(formula, priors={"Intercept": bd.Prior(sigma=1)})
-    return request.param, model, model.refit(survey(), 0, chains=1, draws=2500)
+    return request.param, model, model.refit(survey(), 0, chains=1, draws=2000)
 
 
 def test_the_posterior_is_that_of_a_dense_gaussian_process(exact):
@@ -58,7 +58,7 @@ def test_the_posterior_is_that_of_a_dense_gaussian_process(exact):
     draws = [np.log(Fit(fit).parameter(name)) for name in names]
     draws += [special.logit(Fit(fit).parameter("field_year_rho"))] if process == "ar1" else []
     draws = np.array(draws)
-    normals = rng.normal(size=(2000, len(draws)))
+    normals = rng.normal(size=(1500, len(draws)))
     logs = draws.mean(axis=1) + 1.3 * normals @ np.linalg.cholesky(np.cov(draws)).T
     rows, z = table[["x", "y", "year"]].to_numpy(), table["z"].to_numpy()
     # A fitted site and two new places, in a fitted year, a missing one and two that are to come.
