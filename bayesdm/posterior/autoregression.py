@@ -10,7 +10,6 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.support.times import DAY
-from bayesdm.support.times import as_times as as_times
 
 # Over more steps than this, all but a sliver of rho's prior leaves no correlation.
 _LONGEST_SHORTEST_GAP = 12

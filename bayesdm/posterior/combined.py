@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bayesdm.formula.columns import Predictor, level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
-from bayesdm.formula.terms.term import Term
+from bayesdm.formula.terms.term import DRIFT, Term
 from bayesdm.formula.terms.varying import Varying
 from bayesdm.formula.variables import Draws
 from bayesdm.observation.model import ObservationModel
@@ -118,9 +118,9 @@ class Combined(Term):
         design = self.designs[position]
         # These terms are from before fitting, which may have refined the component's own.
         fitted = {term.label: term for term in component.design.terms}
-        for term in design.terms_of(Varying):
-            own: Any = fitted[term.label]
-            fitted[term.label] = replace(own, drifts=term.drifts)
+        for term in design.terms:
+            if isinstance(term, Varying) and not term.drifts:
+                fitted[term.label] = fitted[term.label].without({DRIFT}) or term
         terms = tuple(term if term.inner_terms else fitted[term.label] for term in design.terms)
         predictor = component.predictor_of(replace(design, terms=terms))
         return HeldPredictor(position, whole.design.predictors, predictor)

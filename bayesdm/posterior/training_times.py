@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.posterior.autoregression import as_times
+from bayesdm.support.times import as_times
 
 _TIME_NAME = re.compile(r"year|time|date|day|week|month|season|period|step|^(t|yr)$", re.IGNORECASE)
 _ROW_TIME_NAMES = ("year", "yr", "date", "time")

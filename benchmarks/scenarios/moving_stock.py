@@ -19,7 +19,9 @@ MEAN_COUNT, MEMORY = 4, 0.8
 def simulate(size, rng, movement=1.0):
     """Good patches come and go, and the stock's lean to the north or south wanders."""
     cells = nature.landscape(rng)
-    steady = (0.1 + nature.niche(cells, rng, "depth", "depth")(cells)) * np.exp(0.5 * cells["habitat"])
+    steady = (0.1 + nature.niche(cells, rng, "depth", "depth")(cells)) * np.exp(
+        0.5 * cells["habitat"]
+    )
     east, north = ((cells[axis] - cells[axis].mean()) / cells[axis].std() for axis in "xy")
     patches, lean, densities, samples = nature.hills(rng, 6), 0.0, {}, []
     for year in (*nature.YEARS, *LATER_YEARS):
@@ -69,4 +71,9 @@ def forecast(found, truth):
     return published.the_map(later, Truth(later_cells, truth.expected))
 
 
-RESULTS = {"map": published.the_map, "total": published.total, "centre": centre, "forecast": forecast}
+RESULTS = {
+    "map": published.the_map,
+    "total": published.total,
+    "centre": centre,
+    "forecast": forecast,
+}

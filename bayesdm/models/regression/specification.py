@@ -20,8 +20,8 @@ from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.regression.coefficients import Regression, regression_of, spelling
 from bayesdm.models.regression.prior import Prior, as_priors
 from bayesdm.models.sampling import Sampling
-from bayesdm.posterior.autoregression import as_times
 from bayesdm.posterior.diagnostics import warn_if_unreliable
+from bayesdm.support.times import as_times
 
 _RUN = {"chains": 4, "tune": 400, "draws": 1000}
 # Draws are nearly independent, so these are ample for one score among many.

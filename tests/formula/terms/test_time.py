@@ -119,7 +119,10 @@ def test_counts_are_calibrated():
 
 @pytest.mark.parametrize("process", ["ar1", "iid", "walk"])
 def test_an_exchange_draws_from_the_conditional_given_the_sum(process):
-    model, rng = bd.GLM(f"z ~ field() + field(time=year, process={process!r})"), np.random.default_rng(0)
+    model, rng = (
+        bd.GLM(f"z ~ field() + field(time=year, process={process!r})"),
+        np.random.default_rng(0),
+    )
     blocks = model.plan(model.prepare(survey())).blocks
     [exchange], (_, fixed, changing) = Exchange.among(blocks), blocks
     own, yearly = (1.0, 6.0, 1.0), (0.7, 3.0, 1.0, 0.6)[: len(changing.hyperparameters)]
@@ -158,7 +161,9 @@ def test_walks_find_a_level_and_a_slope_and_bridge_missing_years(walks):
 
 
 def test_a_walk_ends_a_forecast_when_its_variance_says(walks):
-    forecast = bd.forecast(walks, pd.DataFrame({"x": 5.0, "a": 2.0, "year": range(2006, 2030)}), **QUIET)
+    forecast = bd.forecast(
+        walks, pd.DataFrame({"x": 5.0, "a": 2.0, "year": range(2006, 2030)}), **QUIET
+    )
     level, slope = (Fit(walks).parameter(f"walk_year{name}_sd") for name in ("", "_slope_a"))
     drift = bd.decompose_uncertainty(forecast)["drift_var"]
     each_year = np.mean(level**2 + 4 * slope**2)
@@ -178,7 +183,9 @@ def test_a_field_of_slopes_is_mapped_by_its_label():
 
 
 def test_each_field_has_its_own_label_and_the_formula_is_spelt_back():
-    text = "z ~ field() + field(a, by_year) + field(x, y, time=year, process='iid', slope=log(n + 1))"
+    text = (
+        "z ~ field() + field(a, by_year) + field(x, y, time=year, process='iid', slope=log(n + 1))"
+    )
     formula = bd.GLM(text).prepare(survey()).design.formula
     labels = ["field", "field_a_by_year", "field_year_slope_log_n_1"]
     assert [term.label for term in formula.terms] == labels and str(formula) == text
@@ -200,7 +207,9 @@ def test_dates_and_categories_are_times_too():
     model = bd.GLM("z ~ field(time=year)")
     by_number, by_date = model.fit(table, **SHORT), model.fit(dated(table), **SHORT)
     expected = bd.predict(by_number, new, **QUIET)["mean"]
-    np.testing.assert_allclose(bd.predict(by_date, dated(new), **QUIET)["mean"], expected, atol=1e-4)
+    np.testing.assert_allclose(
+        bd.predict(by_date, dated(new), **QUIET)["mean"], expected, atol=1e-4
+    )
     as_text = model.fit(table.astype({"year": str}), **SHORT)
     np.testing.assert_allclose(bd.predict(as_text, new, **QUIET)["mean"], expected, atol=1e-4)
     with pytest.raises(ValueError, match="held dates in the fit"):
