@@ -19,6 +19,7 @@ from bayesdm.interpret.averaging import (
     weights_of,
 )
 from bayesdm.posterior.blocks import rows_per_block
+from bayesdm.posterior.dynamics import dynamics_of, with_values
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.options import Options
@@ -152,7 +153,7 @@ def _rows_with(fit: Fit, table: pd.DataFrame, setting: Mapping[str, Any]) -> Row
         if np.ndim(value) or pd.isna(value):
             raise ValueError(f"Give {name!r} one value in each setting, not {value!r}.")
         _require_known_group(fit, name, value)
-    rows = encode_table(design, table.assign(**setting))
+    rows = encode_table(design, with_values(design, table, setting))
     require_usable(fit, rows)
     is_beyond = dict(zip(design.names, design.beyond_range(rows.x).any(axis=1), strict=True))
     if beyond := [name for name in setting if is_beyond.get(name)]:
@@ -162,6 +163,8 @@ def _rows_with(fit: Fit, table: pd.DataFrame, setting: Mapping[str, Any]) -> Row
 
 def _require_known_group(fit: Fit, name: str, value: Any) -> None:
     """A slip in a label would pass for a new group. A predictor may well take new values."""
+    if (dynamics := dynamics_of(fit.design)) and name == dynamics.seasons.column:
+        return
     terms = (t for t in fit.design.all_terms if isinstance(t, Grouped) and name in t.columns)
     labels = [label_key(label) for term in terms for label in term.labels_in(name)]
     if labels and name not in fit.design.names:

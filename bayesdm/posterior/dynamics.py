@@ -15,7 +15,7 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows, history_label
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.terms.term import Effect
-from bayesdm.observation.seasons import Seasons, in_season
+from bayesdm.observation.seasons import Seasons, history_owners, in_season
 from bayesdm.observation.values import ComponentValues, Values
 from bayesdm.posterior.combined import HeldPredictor, joint_predictors
 from bayesdm.posterior.mapped import Mapped
@@ -147,6 +147,13 @@ def with_history[D](design: Design, new: D, **options: Any) -> D:
     """New data with the earlier seasons that a row needs, if the model has seasons."""
     dynamics = dynamics_of(design)
     return new if dynamics is None else dynamics.with_history(new, **options)
+
+
+def with_values(design: Design, table: pd.DataFrame, values: Mapping[str, Any]) -> pd.DataFrame:
+    """The table with one value in each of these columns, and throughout their histories."""
+    table = with_history(design, table)
+    earlier = {column: values[name] for column, name in history_owners(table, values).items()}
+    return table.assign(**values, **earlier)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from bayesdm.formula.columns import Predictor
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.formula.terms.term import Term
 from bayesdm.models.specification import FormulaSpecification
+from bayesdm.posterior.dynamics import dynamics_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.prediction import quantity_name
 from bayesdm.records.meaning import AREA_COLUMN
@@ -43,7 +44,9 @@ def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
         "title": model.title,
         "citation": model.citation,
         "is_one_tree": model.is_one_tree,
-        "is_product": bool(model.mapped_parts),
+        "is_product": bool(model.mapped_parts) and not model.parts_by_visit,
+        "mapped_parts": list(model.mapped_parts),
+        "has_seasons": dynamics_of(design) is not None,
         "settings": _settings(model, view, list(members)),
         "response": design.response,
         "family": str(view.family),

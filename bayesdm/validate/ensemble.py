@@ -12,6 +12,7 @@ from bayesdm.families import family_named
 from bayesdm.families.family import Family
 from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
+from bayesdm.models.composite.dynamic_occupancy import DynamicOccupancy
 from bayesdm.models.composite.parts import (
     assemble_whole,
     combined_training,
@@ -94,6 +95,11 @@ class Ensemble(Specification):
             raise TypeError(
                 "An ensemble does its own fitting, so it takes two or more specifications, such as "
                 "{'bart': bayesdm.BART(formula), 'forest': bayesdm.RandomForest(formula)}."
+            )
+        if any(isinstance(model, DynamicOccupancy) for model in listed):
+            raise ValueError(
+                "An ensemble cannot mix the histories of DynamicOccupancy. Compare the models with "
+                "bayesdm.cross_validate, and keep the best."
             )
         object.__setattr__(self, "members", named_models(self.members))
         super().__post_init__()
