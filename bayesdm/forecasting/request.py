@@ -115,7 +115,7 @@ class Request:
         history: dict[str, Any] = {"forced": [*self.noisy, *map(sd_column, self.noisy)]}
         if isinstance(new, pd.DataFrame):
             history["within"] = [self.ensemble] if self.ensemble else []
-            if not self.times_repeat:
+            if not self.times_repeat and (self.series or fit.design.unit not in new):
                 history["places"] = [self.series] if self.series else []
         return with_times(fit.design, new, **history)
 

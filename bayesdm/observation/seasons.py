@@ -193,7 +193,7 @@ class Seasons:
         order = np.argsort(given)
         for name in dict.fromkeys([*names, *forced]):
             layer = layers[name].variable.to_base_variable()
-            if dim not in layer.dims and name not in forced:
+            if dim not in layer.dims and name not in (*forced, *self.changing):
                 continue
             is_late = name in names and given.min() > self.transitions + 1 and dim in layer.dims
             if is_late and (layer.max([dim]) > layer.min([dim])).any():

@@ -15,7 +15,7 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows, history_label
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.terms.term import Effect
-from bayesdm.observation.seasons import Seasons, history_owners, in_season
+from bayesdm.observation.seasons import HAS_HISTORY, Seasons, history_columns, history_owners, in_season
 from bayesdm.observation.values import ComponentValues, Values
 from bayesdm.posterior.combined import HeldPredictor, joint_predictors
 from bayesdm.posterior.mapped import Mapped
@@ -78,6 +78,8 @@ class Dynamics(Mapped):
     def encode(self, source: Source) -> dict[str, np.ndarray]:
         if isinstance(source, TableSource):
             source = TableSource(self.with_history(source.table))
+        elif HAS_HISTORY not in source:
+            raise ValueError("This analysis cannot follow layers through seasons. Give it a table.")
         positions = self.seasons.positions(source.numbers(self.seasons.column))
         needed = positions.clip(1)
         sources = [self._in(source, position) for position in range(needed.max(initial=1))]
@@ -127,7 +129,19 @@ class Dynamics(Mapped):
 
 
 def dynamics_of(design: Design) -> Dynamics | None:
-    return next(iter(design.terms_of(Dynamics)), None)
+    """Of the model, or the one that stands for all the species within it."""
+    found = [term for term in design.all_terms if isinstance(term, Dynamics)]
+    if len({(term.seasons, frozenset(term.needed_columns)) for term in found}) > 1:
+        raise ValueError(
+            "These fits differ in their seasons or predictors, so they cannot share one history. "
+            "Predict each, and add up the results."
+        )
+    return next(iter(found), None)
+
+
+def history_layers(layers: xr.Dataset, names: Sequence[str]) -> list[str]:
+    """The further layers that must be read with these, if `with_history` has added any."""
+    return [HAS_HISTORY, *history_columns(layers, names)] if HAS_HISTORY in layers else []
 
 
 def season_dims(design: Design, layers: xr.Dataset) -> tuple[Hashable, ...]:
