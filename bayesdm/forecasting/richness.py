@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesdm.forecasting.pairing import AFTER, WHEN, paired_layers
 from bayesdm.formula.rows import Rows
-from bayesdm.interpret.community import Community, Fits
+from bayesdm.interpret.assemblage import Assemblage, Fits, assemblage_of
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
@@ -62,14 +62,14 @@ def richness_change(
     """
     check_probability(ci_prob)
     options = Options.among(locals())
-    community = Community.of(fits, threshold, draws, options)
+    assemblage = assemblage_of(fits, threshold, draws, options)
     result = map_rows(
-        partial(_change, community, ci_prob),
-        community.design,
-        paired_layers(community.design, before, after),
+        partial(_change, assemblage, ci_prob),
+        assemblage.design,
+        paired_layers(assemblage.design, before, after),
         dict.fromkeys((*STATISTICS, *_TURNOVER), Output()),
         options,
-        values_per_row=community.values_per_row,
+        values_per_row=assemblage.values_per_row,
         along=[WHEN],
         warn_beyond_range=True,
         projected=AFTER,
@@ -77,14 +77,14 @@ def richness_change(
     for name in _TURNOVER:
         result[name].attrs["long_name"] = f"species {name}"
     description = {"long_name": "change in species richness", "ci_prob": ci_prob, "is_signed": 1}
-    return result.assign_attrs(community.attrs | description)
+    return result.assign_attrs(assemblage.attrs | description)
 
 
-def _change(community: Community, ci_prob: float, rows: Rows) -> dict[str, np.ndarray]:
+def _change(assemblage: Assemblage, ci_prob: float, rows: Rows) -> dict[str, np.ndarray]:
     """Rows come in pairs: a cell before, and then after."""
-    net = np.zeros((len(rows) // 2, community.draws), np.float32)
+    net = np.zeros((len(rows) // 2, assemblage.draws), np.float32)
     moved = np.zeros_like(net)
-    for presence in community.presences(rows):
+    for presence in assemblage.presences(rows):
         change = np.subtract(presence[1::2], presence[::2], dtype=np.float32)
         net += change
         moved += np.abs(change)
@@ -92,5 +92,5 @@ def _change(community: Community, ci_prob: float, rows: Rows) -> dict[str, np.nd
     turnover = moved.mean(axis=1, dtype=float)
     result["gained"] = np.maximum(turnover + result["mean"], 0) / 2
     result["lost"] = np.maximum(turnover - result["mean"], 0) / 2
-    is_known = community.design.usable(rows).reshape(-1, 2).all(axis=1)
+    is_known = assemblage.design.usable(rows).reshape(-1, 2).all(axis=1)
     return {name: np.where(is_known, values, np.nan) for name, values in result.items()}

@@ -1,4 +1,4 @@
-"""The number of species, from a fit of each."""
+"""The number of species, from a fit of each or of their community."""
 
 from functools import partial
 from typing import Any
@@ -7,12 +7,15 @@ import numpy as np
 import xarray as xr
 
 from bayesdm.formula.rows import Rows
-from bayesdm.interpret.community import Community, Fits
+from bayesdm.interpret.assemblage import Assemblage, Fits, assemblage_of
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.validate.thresholds import Threshold
+
+# Over all the draws. The same ones serve every row, so a map has no speckle.
+_SIMULATED_SURVEYS = 4000
 
 
 def richness(
@@ -21,6 +24,7 @@ def richness(
     threshold: Threshold | None = None,
     ci_prob: float = 0.9,
     *,
+    survey: bool = False,
     draws: int | None = None,
     group: Any = None,
     include_group: bool = True,
@@ -49,6 +53,9 @@ def richness(
     threshold
         A rule or a number, as in `range_map`, to cut every species. By default only relative
         suitabilities are cut, by the rule "auto".
+    survey
+        True gives the sd and the interval of the number that one survey would find. In a
+        `Community`, species that occur together widen it.
     draws
         The most draws of each species. By default 1,000, falling to 100 for 200 species or more.
     ci_prob, group, include_group, include_field, component, random_seed, cores, progressbar
@@ -57,8 +64,8 @@ def richness(
     Returns
     -------
     xarray.Dataset
-        `mean`, `sd`, `lower` and `upper`. The interval is of the expected number, and takes the
-        species' fits as independent. The attribute `rule` says how species were counted.
+        `mean`, `sd`, `lower` and `upper`. The interval takes separate fits as independent, and
+        for a `Community` includes what species share. The attribute `rule` says how species were counted.
 
     Examples
     --------
@@ -76,21 +83,39 @@ def richness(
     """
     check_probability(ci_prob)
     options = Options.among(locals())
-    community = Community.of(fits, threshold, draws, options)
+    assemblage = assemblage_of(fits, threshold, draws, options)
+    compute = partial(_summary, assemblage, ci_prob)
+    if survey:
+        rng = np.random.default_rng(options.random_seed)
+        quantiles = assemblage.survey_quantiles(-(-_SIMULATED_SURVEYS // assemblage.draws), rng)
+        compute = partial(_in_one_survey, assemblage, quantiles, ci_prob)
     result = map_rows(
-        partial(_summary, community, ci_prob),
-        community.design,
+        compute,
+        assemblage.design,
         new,
         dict.fromkeys(STATISTICS, Output()),
         options,
-        values_per_row=community.values_per_row,
+        values_per_row=assemblage.values_per_row + survey * _SIMULATED_SURVEYS,
         warn_beyond_range=True,
     )
-    return result.assign_attrs(community.attrs, long_name="species richness", ci_prob=ci_prob)
+    name = "species in one survey" if survey else "species richness"
+    return result.assign_attrs(assemblage.attrs, long_name=name, ci_prob=ci_prob)
 
 
-def _summary(community: Community, ci_prob: float, rows: Rows) -> dict[str, np.ndarray]:
-    total = np.zeros((len(rows), community.draws), np.float32)
-    for presence in community.presences(rows):
+def _summary(assemblage: Assemblage, ci_prob: float, rows: Rows) -> dict[str, np.ndarray]:
+    total = np.zeros((len(rows), assemblage.draws), np.float32)
+    for presence in assemblage.presences(rows):
         total += presence
     return summarise(total, ci_prob)
+
+
+def _in_one_survey(
+    assemblage: Assemblage, quantiles: np.ndarray, ci_prob: float, rows: Rows
+) -> dict[str, np.ndarray]:
+    found, mean = np.zeros((len(rows), *quantiles.shape[1:]), np.uint16), np.zeros(len(rows))
+    for chance, own in zip(assemblage.presences(rows), quantiles, strict=True):
+        found += chance[:, None] > own
+        mean += chance.mean(axis=1)
+    result = summarise(found.reshape(len(rows), -1).astype(np.float32), ci_prob)
+    whole = {"lower": np.floor(result["lower"]), "upper": np.ceil(result["upper"])}
+    return result | whole | {"mean": mean}

@@ -1,0 +1,1 @@
+"""The specification of a community, and reading its sites and traits."""

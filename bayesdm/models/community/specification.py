@@ -1,0 +1,232 @@
+"""A joint model of many species, which learn from one another."""
+
+import json
+import math
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdm.families.family import Family
+from bayesdm.formula.columns import without_attrs
+from bayesdm.formula.encoding import encode_response
+from bayesdm.formula.preparation import Training
+from bayesdm.formula.response import refuse_faults
+from bayesdm.models.bart.specification import BART
+from bayesdm.models.chains import Plan, term_blocks
+from bayesdm.models.community.plan import CommunityPlan, OwnColumns, without_own_terms
+from bayesdm.models.community.responses import RESPONSES, Responses
+from bayesdm.models.community.sites import Sites, sites_of
+from bayesdm.models.community.traits import as_traits, trait_matrix
+from bayesdm.models.levels import constant_presence
+from bayesdm.models.regression.specification import GLM
+from bayesdm.models.sampling import Sampling
+from bayesdm.models.specification import Specification
+from bayesdm.models.subtables import Subtables
+from bayesdm.posterior.diagnostics import warn_if_unreliable
+from bayesdm.support.labels import Label, listing
+from bayesdm.support.nodata import without_nodata_codes
+from bayesdm.support.warning import warn
+
+_RUN = {"chains": 4, "tune": 40, "draws": 100, "thin": 10}
+_MOST_FACTORS = 12
+# Each factor's forest is this many times smaller than that of one species, and reaches this far.
+_FEWER_TREES, _REACH = 4, 2.0
+_SETTINGS_OF_ONE_SPECIES = ("trials", "weights", "ar1", "priors", "center", "scale")
+
+
+@dataclass(frozen=True, repr=False)
+class Community(Specification):
+    """A joint species distribution model, in which rare species learn from the rest.
+
+    Each species has coefficients that are pooled over all species, and loadings on a few factors.
+    A factor is the sum of the formula's trees, smooths, groups and fields, plus noise at each site,
+    which makes species co-occur. Fit it with `species=` or `by=`. Every analysis then gives that
+    dimension, and predicts each species averaged over the noise.
+
+    Parameters
+    ----------
+    each
+        A `BART` or a `GLM` of presences, under the probit link. With a `GLM`, the formula's plain
+        terms are the pooled coefficients. With `BART`, they are a line and a square of each
+        predictor, and each factor has a quarter of its `trees`.
+    traits
+        A table with a row for each species, which its index or its first column names. Species'
+        coefficients and loadings are then pooled about a regression on its columns. A category
+        with more than five levels, such as a genus, is a random effect.
+    factors
+        The most factors; those that the data do not need are shrunk away. By default 12, or the
+        number of species if that is fewer.
+    site
+        For a long table, a column that names each site, if the other columns leave that unclear.
+
+    Examples
+    --------
+    >>> import bayesdm as bd
+    >>> plots, traits = bd.datasets.virtual_community(100, 4)
+    >>> model = bd.Community(bd.BART("present ~ bio1 + bio12", trees=20))
+    >>> fit = model.fit(plots, species=traits.index, draws=50, thin=4, random_seed=1)
+    >>> dict(bd.predict(fit, plots[:3])["mean"].sizes)
+    {'species': 4, 'obs': 3}
+
+    References
+    ----------
+    Ovaskainen et al. (2017), Ecology Letters 20, 561-576.
+    Huang and Wand (2013), Bayesian Analysis 8, 439-452.
+    """
+
+    each: BART | GLM
+    _: KW_ONLY
+    traits: Any = None
+    factors: int | None = None
+    site: str | None = None
+
+    title = "a joint species distribution model"
+    citation = "Ovaskainen et al. 2017"
+    column_settings = ("site",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.traits is not None:
+            object.__setattr__(self, "traits", as_traits(self.traits))
+        self._check_number("factors", 1, 100, whole=True)
+        self._check_text("site")
+        if not isinstance(self.each, BART | GLM):
+            raise ValueError(
+                f"A Community holds a BART or a GLM, not {self.each!r}. For another model, fit the "
+                "species separately with its own fit(table, species=[...])."
+            )
+        stated = [name for name in _SETTINGS_OF_ONE_SPECIES if getattr(self.each, name, None)]
+        if stated or self.each.asked_sampler == "pgbart":
+            raise ValueError(f"A Community cannot use {(*stated, 'sampler')[0]}=. Leave it out.")
+        formula = self.each.parsed_formula
+        if not formula.has_intercept:
+            raise ValueError("Each species has an intercept. Remove the 0 or -1.")
+        if formula.has("bias"):
+            raise ValueError("bias() is for records, and a Community needs surveys. Remove it.")
+        if self.each.family or self.each.link:
+            self._in_family(self.each.family or "bernoulli")
+
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        return text.replace(repr(self.traits), f"<{listing(self.traits)}>") if self.traits else text
+
+    def _in_family(self, name: str) -> BART | GLM:
+        """The model inside, in the family and link that it is fitted with."""
+        if name not in RESPONSES:
+            raise ValueError(
+                f"A Community takes the family {listing(RESPONSES)}, not {name!r}. Recode the "
+                "response as presence, or fit the species separately."
+            )
+        if self.each.link not in (None, "probit") or getattr(self.each, "named_case", None):
+            raise ValueError("A Community has the probit link. Use BART or GLM, without link=.")
+        if self.each.parsed_formula.has("offset"):
+            raise ValueError(
+                "An offset has no meaning under the probit link of a Community. For effort, write "
+                "linear(log(effort))."
+            )
+        return self.each.replace(family=name, link="probit")
+
+    def in_family(self, family: Family) -> Self:
+        return self.replace(each=self.each.in_family(family))
+
+    def prepare(self, table: pd.DataFrame) -> Training:
+        """The rows of one species."""
+        return self._in_family(self.each.family or "bernoulli").prepare(table)
+
+    def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
+        raise ValueError(
+            "A Community needs all its species at once. Give species=, the columns of a wide "
+            "table, or by=, the column that names them in a long one."
+        )
+
+    def fit_each(self, tables: Subtables, sampling: Sampling) -> xr.DataTree:
+        model, responses, constants = self._read(sites_of(tables, self.each.formula, self.site))
+        training = responses.training
+        plan = CommunityPlan(
+            _factor_plan(model, training),
+            self.factors or min(_MOST_FACTORS, len(responses.species)),
+            responses,
+            OwnColumns.of(training),
+            trait_matrix(self.traits or {}, responses.species),
+            tables.by,
+        )
+        seeded = sampling.for_data(replace(training, y=responses.y))
+        fit = plan.sample(seeded.settled(**_RUN), self.to_dict())
+        causes = {False: "It was never found.", True: "It was found at every site."}
+        failed = [(name, causes[is_found]) for name, is_found in constants.items()]
+        fit.attrs |= {"failed": json.dumps(failed), "constant": json.dumps([*constants.items()])}
+        if not sampling.bulk:
+            warn_if_unreliable(fit)
+        return fit
+
+    def _read(self, sites: Sites) -> tuple[BART | GLM, Responses, dict[Label, bool]]:
+        """The model inside; the species that vary; and whether each other is always found."""
+        name, given = self.response, without_attrs(sites.responses).reset_index(drop=True)
+        given = without_nodata_codes(given, given.columns)
+        flags = [label for label, dtype in given.dtypes.items() if dtype.kind == "b"]
+        given = given if len(flags) == given.shape[1] else given.astype(dict.fromkeys(flags, float))
+        pooled = pd.concat([column for _, column in given.items()], ignore_index=True).dropna()
+        pooled = pooled.infer_objects().rename(name)
+        if pooled.nunique() < 2:
+            raise _too_few_species([])
+        model = self._in_family(self.each.alike_for(pooled).family or "bernoulli")
+        # The design needs a response, and any that has all the values will do.
+        stand_in = pooled.drop_duplicates().reset_index(drop=True)
+        is_surveyed = given.notna().any(axis=1).to_numpy()
+        positions = np.where(is_surveyed, is_surveyed.cumsum() % len(stand_in), -1)
+        table = sites.table.reset_index(drop=True)
+        training = model.prepare(table.assign(**{name: stand_in.reindex(positions).array}))
+        kept = training.table.index.to_numpy()
+        training = replace(training, table=training.table.set_axis(sites.table.index[kept]))
+        given = given.iloc[kept].set_axis(training.table.index)
+        constants = _constant_species(given)
+        species = tuple(label for label in given if label not in constants)
+        if len(species) < 2:
+            raise _too_few_species(species)
+        y = np.array([_encoded(training, given[label]) for label in species], np.float32)
+        return model, RESPONSES[training.design.family.name](species, y, training), constants
+
+
+def _encoded(training: Training, responses: pd.Series) -> np.ndarray:
+    design = replace(training.design, response=str(responses.name))
+    table = responses.to_frame(design.response)
+    refuse_faults(design, table, y := encode_response(design, table), None)
+    return y
+
+
+def _constant_species(responses: pd.DataFrame) -> dict[Label, bool]:
+    """Those that are left out, as from separate fits, and whether each was found everywhere."""
+    if unsought := [name for name, column in responses.items() if column.isna().all()]:
+        raise ValueError(f"There is no value at any site for {listing(unsought)}. Leave those out.")
+    found: dict[Any, Any] = {name: constant_presence(column) for name, column in responses.items()}
+    if partial := [name for name, always in found.items() if always and responses[name].hasnans]:
+        raise ValueError(
+            f"{listing(partial)} have presences and gaps, but no absence. A gap or a missing row "
+            "means that a species was not sought, so write 0 wherever it was sought and not found."
+        )
+    constants = {name: always for name, always in found.items() if always is not None}
+    if constants:
+        warn(
+            f"{len(constants):,} of {len(found):,} species were found at every site or at none, "
+            f"and are left out: {listing(constants)}. Each adds 1 or 0 to the richness."
+        )
+    return constants
+
+
+def _too_few_species(species: Any) -> ValueError:
+    return ValueError(
+        f"A Community needs two or more species that vary among the sites, and this table has "
+        f"{listing(species) or 'none'}. Fit one species with the model that is inside."
+    )
+
+
+def _factor_plan(model: BART | GLM, training: Training) -> Plan:
+    """A factor's terms are on the scale of its noise, and the loadings give it a size."""
+    shared = without_own_terms(training)
+    if isinstance(model, GLM):
+        return Plan(training, {}, term_blocks(shared, model.group_scale))
+    plan = model.replace(trees=math.ceil(model.trees / _FEWER_TREES), center=0, scale=_REACH)
+    return replace(plan.plan(shared), training=training)

@@ -1,0 +1,1 @@
+"""A joint model of many species: pooled coefficients, and loadings on shared factors."""
