@@ -17,11 +17,11 @@ from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Effect
 from bayesdm.models.levels import affordable_draws
 from bayesdm.posterior.combined import Combined, HeldPredictor
-from bayesdm.posterior.community.effects import factors_prepared_once
+from bayesdm.posterior.community.effects import work_shared_by_species
 from bayesdm.posterior.community.joint import CommunityFit, JointPredictor
 from bayesdm.posterior.community.views import is_community
 from bayesdm.posterior.fit import Fit, level_fits
-from bayesdm.posterior.levels import has_levels
+from bayesdm.posterior.levels import failed_levels, has_levels
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
@@ -198,9 +198,9 @@ def assemblage_of(
     return _Separate(design, rules, min(counts), constants, predictors)
 
 
-@factors_prepared_once()
+@work_shared_by_species()
 def _joint(community: CommunityFit, threshold: Threshold | None, draws: int | None) -> _Joint:
-    constants = tuple(dict(json.loads(community.idata.attrs["constant"])).values())
+    constants = tuple(_constants(community.idata).values())
     community = community.thinned(_most_draws(draws, len(community.species) + len(constants)))
     fit, rules = community.sites, []
     if threshold is None:
@@ -226,17 +226,20 @@ def _naming(species: Label) -> Iterator[None]:
         raise ValueError(f"For the species {species!r}: {error}") from error
 
 
+def _constants(fits: xr.DataTree) -> dict[Label, bool]:
+    constants = dict(json.loads(fits.attrs.get("constant", "[]")))
+    if unknown := [name for name in failed_levels(fits) if name not in constants]:
+        raise ValueError(
+            f"The fit of {listing(unknown)} failed, so the richness would be too low. "
+            "attrs['failed'] gives the cause. To count only the species that were fitted, "
+            "pass bayesdm.level_fits(fits)."
+        )
+    return constants
+
+
 def _by_name(fits: Fits) -> Mapping[Any, xr.DataTree | bool]:
     if isinstance(fits, xr.DataTree) and has_levels(fits):
-        constants = dict(json.loads(fits.attrs.get("constant", "[]")))
-        failed = [name for name, _ in json.loads(fits.attrs.get("failed", "[]"))]
-        if unknown := [name for name in failed if name not in constants]:
-            raise ValueError(
-                f"The fit of {listing(unknown)} failed, so the richness would be too low. "
-                "attrs['failed'] gives the cause. To count only the species that were fitted, "
-                "pass bayesdm.level_fits(fits)."
-            )
-        return level_fits(fits) | constants
+        return level_fits(fits) | _constants(fits)
     if isinstance(fits, Mapping) and not isinstance(fits, xr.DataTree) and fits:
         return cast(Mapping[Any, xr.DataTree | bool], fits)
     raise ValueError(

@@ -10,6 +10,9 @@ from scipy import special
 
 from bayesdm.formula.design import Design
 from bayesdm.interpret.permutation import Shuffler, loss_increases
+from bayesdm.models.community.specification import Community
+from bayesdm.posterior.community.effects import once
+from bayesdm.validate.communities import FittedSpecies, FoldFits, community_table, fit_without_folds
 from bayesdm.models.specification import Specification
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observed import Observed
@@ -48,13 +51,17 @@ def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
     sampling = refitting.run_length(fit)
     sampling |= {"chains": 1, "draws": min(fit.n_draws, MOST_DRAWS)}
     try:
-        folds = _folds(fit, table, rng)
-        options = fit.options.replace(cores=1, progressbar=False)
+        options, cores = fit.options.replace(cores=1, progressbar=False), fit.options.cores
+        if isinstance(model, Community):
+            # On one thread, the species share the preparation of each fold's factors.
+            (model, folds), cores = _in_community(fit, model, sampling), 1
+        else:
+            folds = _folds(fit, table, rng)
         trial = _Refitter(
             model, fit.design, fit.predictor_names, table, folds, sampling, options, shuffles
         )
         tasks = list(enumerate(rng.spawn(folds.number)))
-        results = run_tasks(trial, tasks, fit.options.cores, fit.options.progressbar)
+        results = run_tasks(trial, tasks, cores, fit.options.progressbar)
     except ValueError as error:
         raise ValueError(
             f"Importance is measured on held-out folds, and these rows gave none. {error} To "
@@ -73,6 +80,23 @@ def held_out_importance(fit: Fit, shuffles: int) -> HeldOutImportance:
         errors *= np.sqrt(2)
     length = f", each refitted by 1 chain of {sampling['draws']} draws" if fit.has_posterior else ""
     return HeldOutImportance(draws + errors, coords, folds.description + length)
+
+
+def _in_community(
+    fit: Fit, model: Community, sampling: Mapping[str, Any]
+) -> tuple[Specification, Folds]:
+    """One species' fits without each fold of the sites, and the folds of its own rows."""
+    table, names, is_sought = community_table(fit)
+
+    def refit() -> tuple[Folds, FoldFits]:
+        folds = _folds(fit, table.drop(columns=names), np.random.default_rng(fit.random_seed))
+        wide, levels = table.drop(columns=model.response), {"by": None, "species": names}
+        return folds, fit_without_folds(model, wide, levels, folds.of_row, sampling, fit.options)
+
+    folds, fits = once(fit, "folds", refit)
+    own = Folds(folds.of_row[is_sought], folds.description, folds.cluster[is_sought])
+    name = names[fit.idata.attrs["position_in_community"]]
+    return FittedSpecies.of(model, fits, name, own.of_row), own
 
 
 def _folds(fit: Fit, table: pd.DataFrame, rng: np.random.Generator) -> Folds:
@@ -123,10 +147,15 @@ class _Refitter:
         fold, rng = task
         is_held = self.folds.of_row == fold
         training, held = self.table[~is_held], self.table[is_held]
-        with held_warnings():  # The fit to all the rows has given them already.
-            fit = refitting.fit_fold(
-                self.model, self.design, training, rng, self.sampling, self.options
-            )
+        if not isinstance(self.model, FittedSpecies):
+            with held_warnings():  # The fit to all the rows has given them already.
+                fit = refitting.fit_fold(
+                    self.model, self.design, training, rng, self.sampling, self.options
+                )
+        elif fold in self.model.fits and is_held.any():
+            fit = Fit(self.model.fits[fold], self.options)
+        else:
+            return None
         rows, found = scorable_fold(fit, held, rng)
         if len(found) == 0:
             return None

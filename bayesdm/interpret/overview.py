@@ -10,7 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.models.specification import Specification
-from bayesdm.posterior.diagnostics import diagnose
+from bayesdm.posterior.diagnostics import diagnose, examine_community
+from bayesdm.posterior.community.effects import work_shared_by_species
+from bayesdm.posterior.community.views import FACTORS, is_community
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.levels import failed_levels, has_levels
 from bayesdm.posterior.options import Options
@@ -66,6 +68,7 @@ class Summary:
         return text
 
 
+@work_shared_by_species()
 def summary(idata: xr.DataTree, ci_prob: float = 0.9, *, component: str | None = None) -> Summary:
     """A fit on one screen: the model, the data, the parameters, and whether to run longer.
 
@@ -105,6 +108,11 @@ def summary(idata: xr.DataTree, ci_prob: float = 0.9, *, component: str | None =
         facts["Verdict"] = (
             f"Run longer for {listing(short)}." if short else "No need to run longer."
         )
+    if is_community(idata):
+        factors, checked = idata["posterior"]["factors"], examine_community(idata)
+        facts["Data"] = f"{len(fits):,} species together, each at {rows} sites."
+        facts["Factors"] = f"{factors.mean():.1f} of {idata[FACTORS].sizes['factor']} are in use."
+        facts["Verdict"], short = checked["verdict"], checked["run_longer"]
     facts["More"] = "For one level, use bayesdm.summary(bayesdm.level_fits(fits)[level])."
     parameters = pd.concat({level: one.parameters for level, one in each.items()}, names=[by])
     return Summary(facts, parameters, ci_prob, bool(short))

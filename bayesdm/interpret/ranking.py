@@ -194,6 +194,8 @@ def _refitted_shares(
 
 def _forest(fit: Fit) -> tuple[Forest, Sequence[str]]:
     """The trees, and the predictors that they may split."""
+    if fit.is_in_community:
+        raise ValueError("A species of a Community has no trees of its own. Use 'permutation'.")
     if fit.forest is None:
         remedy = f", or component= one of {listing(fit.components)}" if fit.components else ""
         raise ValueError(

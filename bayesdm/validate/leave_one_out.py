@@ -83,7 +83,8 @@ def leave_one_out(
         columns = [np.full((len(found), *shape), np.nan) for shape in shapes]
         pareto_k = np.full(len(found), np.inf)
     is_unreliable = pareto_k > min(1 - 1 / np.log10(max(sampled.n_draws, 2)), _HIGHEST_K)
-    if is_unreliable.mean() <= tolerated_share:
+    # Every refit for every species would be a fit of its whole community.
+    if is_unreliable.mean() <= tolerated_share or fit.is_in_community:
         return LeftOut(Predictive(*columns), pareto_k, np.zeros(len(found), bool), 0)
     rng = np.random.default_rng(fit.random_seed)
     # Dealt in the order of the response, so that every refit keeps most of each class.

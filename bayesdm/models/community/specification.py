@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,15 +18,16 @@ from bayesdm.formula.response import refuse_faults
 from bayesdm.models.bart.specification import BART
 from bayesdm.models.chains import Plan, term_blocks
 from bayesdm.models.community.plan import CommunityPlan, OwnColumns, without_own_terms
-from bayesdm.models.community.responses import RESPONSES, Responses
-from bayesdm.models.community.sites import Sites, sites_of
+from bayesdm.models.community.responses import RESPONSES
+from bayesdm.models.community.sites import sites_of
 from bayesdm.models.community.traits import as_traits, trait_matrix
-from bayesdm.models.levels import constant_presence
+from bayesdm.models.levels import constant_presence, constant_species
 from bayesdm.models.regression.specification import GLM
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.models.subtables import Subtables
 from bayesdm.posterior.diagnostics import warn_if_unreliable
+from bayesdm.posterior.fit import Fit
 from bayesdm.support.labels import Label, listing
 from bayesdm.support.nodata import without_nodata_codes
 from bayesdm.support.warning import warn
@@ -35,6 +37,18 @@ _MOST_FACTORS = 12
 # Each factor's forest is this many times smaller than that of one species, and reaches this far.
 _FEWER_TREES, _REACH = 4, 2.0
 _SETTINGS_OF_ONE_SPECIES = ("trials", "weights", "ar1", "priors", "center", "scale")
+
+
+class Surveyed(NamedTuple):
+    """The sites that a community can be fitted to."""
+
+    # The model inside, with its family and link settled.
+    model: BART | GLM
+    training: Training
+    # A column for each species.
+    responses: pd.DataFrame
+    # For each row that was given, the position of its site, or -1 if that is left out.
+    site_of_row: np.ndarray
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,6 +146,12 @@ class Community(Specification):
     def in_family(self, family: Family) -> Self:
         return self.replace(each=self.each.in_family(family))
 
+    def with_choices_of(self, fit: Fit) -> Self:
+        """A fit holds presences as 0 and 1, and only the columns that it read."""
+        formula = replace(self.each.parsed_formula, presence=None, products=fit.design.products)
+        each = self.each.replace(formula=str(formula)).in_family(fit.family)
+        return self.replace(each=each, site=None)
+
     def prepare(self, table: pd.DataFrame) -> Training:
         """The rows of one species."""
         return self._in_family(self.each.family or "bernoulli").prepare(table)
@@ -143,51 +163,53 @@ class Community(Specification):
         )
 
     def fit_each(self, tables: Subtables, sampling: Sampling) -> xr.DataTree:
-        model, responses, constants = self._read(sites_of(tables, self.each.formula, self.site))
-        training = responses.training
+        model, training, given, _ = self.read(tables)
+        failed, constants = _left_out(given)
+        if len(species := tuple(name for name in given if name not in failed)) < 2:
+            raise _too_few_species(species)
+        y = np.array([_encoded(training, given[name]) for name in species], np.float32)
         plan = CommunityPlan(
             _factor_plan(model, training),
-            self.factors or min(_MOST_FACTORS, len(responses.species)),
-            responses,
+            self.factors or min(_MOST_FACTORS, len(species)),
+            RESPONSES[training.design.family.name](species, y, training),
             OwnColumns.of(training),
-            trait_matrix(self.traits or {}, responses.species),
+            trait_matrix(self.traits or {}, species),
             tables.by,
         )
-        seeded = sampling.for_data(replace(training, y=responses.y))
+        if failed:
+            warn(
+                f"{len(failed):,} of {given.shape[1]:,} species do not vary among the sites, and "
+                f"are left out: {listing(failed)}. attrs['failed'] has the details."
+            )
+        seeded = sampling.for_data(replace(training, y=y))
         fit = plan.sample(seeded.settled(**_RUN), self.to_dict())
-        causes = {False: "It was never found.", True: "It was found at every site."}
-        failed = [(name, causes[is_found]) for name, is_found in constants.items()]
-        fit.attrs |= {"failed": json.dumps(failed), "constant": json.dumps([*constants.items()])}
+        fit.attrs["failed"] = json.dumps([*failed.items()])
+        fit.attrs["constant"] = json.dumps([*constants.items()])
         if not sampling.bulk:
             warn_if_unreliable(fit)
         return fit
 
-    def _read(self, sites: Sites) -> tuple[BART | GLM, Responses, dict[Label, bool]]:
-        """The model inside; the species that vary; and whether each other is always found."""
-        name, given = self.response, without_attrs(sites.responses).reset_index(drop=True)
+    def read(self, tables: Subtables) -> Surveyed:
+        sites = sites_of(tables, self.each.formula, self.site)
+        given = without_attrs(sites.responses).reset_index(drop=True)
         given = without_nodata_codes(given, given.columns)
-        flags = [label for label, dtype in given.dtypes.items() if dtype.kind == "b"]
+        flags = [name for name, dtype in given.dtypes.items() if dtype.kind == "b"]
         given = given if len(flags) == given.shape[1] else given.astype(dict.fromkeys(flags, float))
         pooled = pd.concat([column for _, column in given.items()], ignore_index=True).dropna()
-        pooled = pooled.infer_objects().rename(name)
+        pooled = pooled.infer_objects().rename(self.response)
         if pooled.nunique() < 2:
             raise _too_few_species([])
         model = self._in_family(self.each.alike_for(pooled).family or "bernoulli")
         # The design needs a response, and any that has all the values will do.
-        stand_in = pooled.drop_duplicates().reset_index(drop=True)
+        values = pooled.drop_duplicates().reset_index(drop=True)
         is_surveyed = given.notna().any(axis=1).to_numpy()
-        positions = np.where(is_surveyed, is_surveyed.cumsum() % len(stand_in), -1)
-        table = sites.table.reset_index(drop=True)
-        training = model.prepare(table.assign(**{name: stand_in.reindex(positions).array}))
-        kept = training.table.index.to_numpy()
-        training = replace(training, table=training.table.set_axis(sites.table.index[kept]))
-        given = given.iloc[kept].set_axis(training.table.index)
-        constants = _constant_species(given)
-        species = tuple(label for label in given if label not in constants)
-        if len(species) < 2:
-            raise _too_few_species(species)
-        y = np.array([_encoded(training, given[label]) for label in species], np.float32)
-        return model, RESPONSES[training.design.family.name](species, y, training), constants
+        stand_in = values.reindex(np.where(is_surveyed, is_surveyed.cumsum() % len(values), -1))
+        table = sites.table.reset_index(drop=True).assign(**{self.response: stand_in.array})
+        training = model.prepare(table)
+        kept, labels = training.table.index, sites.table.index[training.table.index]
+        training = replace(training, table=training.table.set_axis(labels))
+        responses = given.iloc[kept].set_axis(labels)
+        return Surveyed(model, training, responses, kept.get_indexer(pd.Index(sites.of_row)))
 
 
 def _encoded(training: Training, responses: pd.Series) -> np.ndarray:
@@ -197,29 +219,20 @@ def _encoded(training: Training, responses: pd.Series) -> np.ndarray:
     return y
 
 
-def _constant_species(responses: pd.DataFrame) -> dict[Label, bool]:
-    """Those that are left out, as from separate fits, and whether each was found everywhere."""
-    if unsought := [name for name, column in responses.items() if column.isna().all()]:
-        raise ValueError(f"There is no value at any site for {listing(unsought)}. Leave those out.")
-    found: dict[Any, Any] = {name: constant_presence(column) for name, column in responses.items()}
-    if partial := [name for name, always in found.items() if always and responses[name].hasnans]:
-        raise ValueError(
-            f"{listing(partial)} have presences and gaps, but no absence. A gap or a missing row "
-            "means that a species was not sought, so write 0 wherever it was sought and not found."
-        )
-    constants = {name: always for name, always in found.items() if always is not None}
-    if constants:
-        warn(
-            f"{len(constants):,} of {len(found):,} species were found at every site or at none, "
-            f"and are left out: {listing(constants)}. Each adds 1 or 0 to the richness."
-        )
-    return constants
+def _left_out(responses: pd.DataFrame) -> tuple[dict[Any, str], dict[Any, bool]]:
+    """As from separate fits: the cause by species, and whether it counts as always present."""
+    found = {name: (constant_presence(own), own.count()) for name, own in responses.items()}
+    causes = {False: "It was never found.", True: "It was found wherever it was sought."}
+    failed = {name: causes[always] for name, (always, _) in found.items() if always is not None}
+    failed |= {name: "It was never sought." for name, (_, rows) in found.items() if not rows}
+    return failed, constant_species(found)
 
 
-def _too_few_species(species: Any) -> ValueError:
+def _too_few_species(species: Sequence[Label]) -> ValueError:
     return ValueError(
-        f"A Community needs two or more species that vary among the sites, and this table has "
-        f"{listing(species) or 'none'}. Fit one species with the model that is inside."
+        "A Community needs two or more species that vary among the sites, and this table has "
+        f"{listing(species) or 'none'}. A gap or a missing row means that a species was not "
+        "sought, so write 0 for each absence. Fit a lone species with the model that is inside."
     )
 
 

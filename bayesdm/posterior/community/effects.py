@@ -1,7 +1,7 @@
 """A term that a community's factors share, as one species sees it through its loadings."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.posterior.community.views import FACTOR_FOREST, FACTORS, SITES
 from bayesdm.support.streams import digest
 
-_PREPARED = ContextVar[dict[Any, tuple[Effect, ...]] | None]("prepared", default=None)
+_DONE = ContextVar[dict[Hashable, Any]]("done")
 
 
 def is_shared(term: Term) -> bool:
@@ -28,13 +28,22 @@ def is_shared(term: Term) -> bool:
 
 
 @contextmanager
-def factors_prepared_once() -> Iterator[None]:
-    """Within it, the species of a community share the work of making their factors ready."""
-    token = _PREPARED.set({})
+def work_shared_by_species() -> Iterator[None]:
+    """Within it, `once` remembers its results, so that a community's species share them."""
+    token = _DONE.set(_DONE.get({}))
     try:
         yield
     finally:
-        _PREPARED.reset(token)
+        _DONE.reset(token)
+
+
+def once[T](fit: Any, key: Hashable, work: Callable[[], T]) -> T:
+    """The result of `work`, which may depend on the fit's draws and seed but not its species."""
+    done, labels = _DONE.get({}), (own.tobytes() for own in fit.sample_coords.values())
+    key = key, fit.idata[FACTORS].attrs["identity"], fit.random_seed, *labels
+    if key not in done:
+        done[key] = work()
+    return done[key]
 
 
 def factor_group(fit: Any, name: str = FACTORS) -> xr.Dataset:
@@ -72,13 +81,7 @@ def factor_fits(fit: Any) -> Iterator[Any]:
 
 def factor_effects(fit: Any, term: Term, method: str = "effect") -> tuple[Effect, ...]:
     """What the term's `method` makes of each factor's draws."""
-    prepared = _PREPARED.get()
-    prepared = {} if prepared is None else prepared
-    labels = (own.tobytes() for own in fit.sample_coords.values())
-    key = fit.idata[FACTORS].attrs["identity"], term, method, fit.random_seed, *labels
-    if key not in prepared:
-        prepared[key] = tuple(getattr(term, method)(factor) for factor in factor_fits(fit))
-    return prepared[key]
+    return once(fit, (term, method), lambda: tuple(map(getattr(term, method), factor_fits(fit))))
 
 
 def species_effect(fit: Any, term: Term, method: str) -> Effect:

@@ -20,7 +20,6 @@ from bayesdm.numeric.special import normal_cdf
 from bayesdm.posterior.community.effects import draws_last, factor_effects, factor_group, is_shared
 from bayesdm.posterior.community.views import SITES, attrs_of_one_fit, is_community
 from bayesdm.posterior.composites import LEVELS
-from bayesdm.posterior.contents import RESPONSE
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.linear_predictor import LinearPredictor
@@ -134,11 +133,6 @@ class CommunityFit:
     @property
     def coords(self) -> dict[str, np.ndarray]:
         return {self.by: label_coordinate(self.species)}
-
-    @property
-    def responses(self) -> np.ndarray:
-        """(species, site), encoded. NaN is where a species was not sought."""
-        return self.idata["responses"][RESPONSE].transpose(self.by, "obs").to_numpy()
 
     @cached_property
     def predictor(self) -> JointPredictor:

@@ -11,8 +11,10 @@ from bayesdm.posterior.composites import LEVELS
 from bayesdm.posterior.contents import RESPONSE, observed_group
 from bayesdm.support.labels import Label
 
-# The groups of the loadings and the factors' parameters, of the factors' trees, and of all sites.
-FACTORS, FACTOR_FOREST, SITES = "factors", "factor_forest", "sites"
+# The groups of the loadings and the factors' parameters, and of the factors' trees.
+FACTORS, FACTOR_FOREST = "factors", "factor_forest"
+# Those of all the sites, and of every species' response there.
+SITES, RESPONSES = "sites", "responses"
 _OF_THE_WHOLE = ("by", "levels", "failed", "constant", "warnings")
 # Groups that a user may add, with a value for each species, draw and site.
 _POINTWISE = ("log_likelihood", "posterior_predictive")
@@ -38,7 +40,7 @@ def species_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
             f"A community's fit cannot be cut down by {by}. Select from a result, or pick one "
             "with bayesdm.level_fits(idata)[name]."
         )
-    shared = {SITES: sites} | {name: groups[name] for name in [FACTOR_FOREST] if name in groups}
+    shared = {SITES: sites} | {k: groups[k] for k in (FACTOR_FOREST, RESPONSES) if k in groups}
 
     def view(position: int, responses: np.ndarray) -> xr.DataTree:
         is_sought, one = ~np.isnan(responses), {by: position}
@@ -54,8 +56,8 @@ def species_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
             values = groups[name].isel(one, drop=True).isel(obs=slice(len(y)))
             own[name] = values.astype(int) if name == _POINTWISE[1] and family.is_discrete else values
         fit = xr.DataTree.from_dict(own | shared)
-        fit.attrs = attrs | {"species": json.dumps(names[position])}
+        fit.attrs = attrs | {"position_in_community": position}
         return fit
 
-    responses = groups["responses"][RESPONSE].transpose(by, "obs").to_numpy()
+    responses = groups[RESPONSES][RESPONSE].transpose(by, "obs").to_numpy()
     return {name: view(i, responses[i]) for i, name in enumerate(names)}

@@ -1,0 +1,97 @@
+"""Refits of a community without each fold of its sites, which then serve all its species."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesdm.formula.preparation import Training
+from bayesdm.models.community.specification import Community
+from bayesdm.models.sampling import Sampling
+from bayesdm.models.specification import Specification
+from bayesdm.models.subtables import subtables
+from bayesdm.posterior.community.views import RESPONSES, SITES
+from bayesdm.posterior.contents import RESPONSE
+from bayesdm.posterior.fit import Fit, level_fits
+from bayesdm.posterior.training_table import stored_table
+from bayesdm.posterior.options import Options
+from bayesdm.support.labels import Label, label_key
+from bayesdm.support.parallel import run_tasks
+from bayesdm.support.warning import held_warnings
+
+# By fold, and then by species.
+type FoldFits = Mapping[int, Mapping[Label, xr.DataTree]]
+
+
+def fit_without_folds(
+    model: Community,
+    table: pd.DataFrame,
+    levels: Mapping[str, Any],
+    of_row: np.ndarray,
+    sampling: Mapping[str, Any],
+    options: Options,
+) -> FoldFits:
+    """`levels` are the `by` and `species` of `fit`, and `of_row` is each row's fold."""
+    folds = np.unique(of_row).tolist()
+    seeds = np.random.default_rng(options.random_seed).integers(2**63, size=len(folds)).tolist()
+    run = Sampling(**sampling, cores=1, progressbar=False, bulk=True)
+    work = partial(_fit_without, model, table, levels, of_row, run)
+    tasks = list(zip(folds, seeds, strict=True))
+    fits = run_tasks(work, tasks, options.cores, options.progressbar, "Refitting the community")
+    return dict(zip(folds, map(level_fits, fits), strict=True))
+
+
+def _fit_without(
+    model: Community,
+    table: pd.DataFrame,
+    levels: Mapping[str, Any],
+    of_row: np.ndarray,
+    sampling: Sampling,
+    task: tuple[int, int],
+) -> xr.DataTree:
+    fold, seed = task
+    with held_warnings():  # A species that a fold loses is reported when it is scored.
+        tables = subtables(table[of_row != fold], model.response, levels["by"], levels["species"])
+        return model.fit_each(tables, sampling.replace(random_seed=seed))
+
+
+@dataclass(frozen=True, repr=False)
+class FittedSpecies(Specification):
+    """Stands for a community where one species is validated, and looks up each fold's fit."""
+
+    each: Community
+    # By fold, unless the species did not vary in the other folds.
+    fits: Mapping[int, xr.DataTree]
+    # For each row of the species' table, whose labels are its positions.
+    of_row: np.ndarray
+
+    @classmethod
+    def of(cls, each: Community, fits: FoldFits, name: Label, of_row: np.ndarray) -> Self:
+        return cls(each, {fold: own[name] for fold, own in fits.items() if name in own}, of_row)
+
+    def prepare(self, table: pd.DataFrame) -> Training:
+        return self.each.prepare(table)
+
+    def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
+        raise TypeError("Its folds are fitted already.")
+
+    def without(self, row: int) -> xr.DataTree:
+        """The fit to all the folds but this row's."""
+        if (fold := self.of_row[row]) not in self.fits:
+            raise ValueError("The species does not vary in the training folds.")
+        return self.fits[fold]
+
+
+def community_table(fit: Fit) -> tuple[pd.DataFrame, list[str], np.ndarray]:
+    """From one species' fit: the wide table, its species, and the rows where this was sought."""
+    design, sites, y = fit.whole_design, fit.idata.children[SITES], fit.idata[RESPONSES][RESPONSE]
+    table = stored_table(design, sites, sites["predictors"].to_numpy().astype(float))
+    names = [label_key(name) for name in y[y.dims[0]].to_numpy()]
+    table, responses = table.reset_index(drop=True), pd.DataFrame(y.to_numpy().T, columns=names)
+    wide = pd.concat([table, responses], axis=1)
+    wide.attrs = table.attrs
+    return wide, names, responses.iloc[:, fit.idata.attrs["position_in_community"]].notna().to_numpy()
