@@ -1,0 +1,112 @@
+"""Tiny communities, against the posterior that weighting draws of the prior gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import bayesdm as bd
+from bayesdm.forest.traversal import traverse
+from bayesdm.samplers.backfit.chain import forest_from_prior
+
+NAMES, SIZE = ["a", "b", "c"], np.array([-1.0, 0.0, 1.0])
+RUN = {"chains": 1, "tune": 100, "draws": 2500, "thin": 2, "random_seed": 1, "progressbar": False}
+DRAWS = 150_000
+# By value of `wet`, the three species at each site. A dash is where one was not sought.
+FOUND = {
+    0: ["110", "110", "110", "001", "001", "11-", "000", "100"],
+    1: ["001", "001", "001", "111", "-01", "011", "001", "110"],
+}
+
+
+def plots():
+    rows = [
+        [wet, *(np.nan if sign == "-" else int(sign) for sign in site)]
+        for wet, sites in FOUND.items()
+        for site in sites
+    ]
+    return pd.DataFrame(rows, columns=["wet", *NAMES])
+
+
+def prior_draws(rng, factors, has_trait):
+    """(draw, species, column) for the intercept, the slope and the loadings; and the trait's."""
+    found = plots()[NAMES]
+    centre = special.ndtri((found.sum() + 0.5) / (found.count() + 1)).mean()
+    # Huang and Wand's prior: an inverse Wishart with five degrees and a gamma scale.
+    mixing = rng.gamma(0.5, np.array([1.0, 0.5]) ** 2, (DRAWS, 2))
+    unit = stats.invwishart(5, np.eye(2)).rvs(DRAWS, rng)
+    root = np.zeros((DRAWS, 2 + factors, 2 + factors))
+    root[:, :2, :2] = np.sqrt(8 * mixing)[..., None] * np.linalg.cholesky(unit)
+    for k in range(2, 2 + factors):
+        root[:, k, k] = 0.25 * np.abs(rng.standard_t(3, DRAWS))
+    normals = rng.standard_normal((DRAWS, 5, 2 + factors)) @ root.transpose(0, 2, 1)
+    trait = normals[:, 4] * has_trait
+    columns = normals[:, :3] + 3 * normals[:, 3:4] + SIZE[:, None] * trait[:, None]
+    columns[..., 0] += centre
+    return columns, trait
+
+
+def weighted(means, loadings, rng):
+    """Indices of prior draws that stand for the posterior. `means` is (draw, wet, species)."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(9 if loadings.shape[2] == 1 else 5)
+    grid = np.indices([len(nodes)] * loadings.shape[2]).reshape(loadings.shape[2], -1)
+    noise, weights = (loadings @ nodes[grid]).astype(np.float32), weights[grid].prod(axis=0)
+    likelihood = np.ones(DRAWS)
+    for wet, sites in FOUND.items():
+        present = special.ndtr(means[:, wet, :, None].astype(np.float32) + noise)
+        chances = {"1": present, "0": 1 - present, "-": np.ones_like(present)}
+        for site, repeats in pd.Series(sites).value_counts().items():
+            a, b, c = (chances[sign][:, j] for j, sign in enumerate(site))
+            likelihood *= ((a * b * c) @ weights) ** repeats
+    assert likelihood.sum() ** 2 / (likelihood**2).sum() > 400
+    return rng.choice(DRAWS, 20_000, p=likelihood / likelihood.sum())
+
+
+def assert_matches(fit, means, loadings):
+    sd = np.sqrt(1 + np.square(loadings).sum(axis=2))
+    chances = special.ndtr(means / sd[:, None])
+    found = bd.predict(fit, pd.DataFrame({"wet": [0, 1]})).transpose("obs", "species")
+    assert_allclose(found["mean"], chances.mean(axis=0), atol=0.02)
+    assert_allclose(found["sd"], chances.std(axis=0), atol=0.012)
+    scaled, pairs = loadings / sd[..., None], np.triu_indices(3, 1)
+    correlations = (scaled @ scaled.transpose(0, 2, 1))[:, *pairs]
+    assert_allclose(bd.associations(fit)["mean"].values[pairs], correlations.mean(0), atol=0.06)
+    assert_allclose(bd.associations(fit)["sd"].values[pairs], correlations.std(0), atol=0.05)
+
+
+def test_a_regression_with_a_trait_has_the_exact_posterior():
+    rng = np.random.default_rng(0)
+    columns, trait = prior_draws(rng, 1, has_trait=True)
+    means = columns[:, None, :, 0] + np.array([[-0.5], [0.5]]) * columns[:, None, :, 1]
+    loadings = columns[..., 2:] * np.abs(rng.standard_normal((DRAWS, 1, 1)))
+    kept = weighted(means, loadings, rng)
+    traits = pd.DataFrame({"size": 10 + 3 * SIZE}, NAMES)
+    model = bd.Community(bd.GLM("seen ~ wet"), traits=traits, factors=1)
+    fit = model.fit(plots(), species=NAMES, **RUN)
+    assert_matches(fit, means[kept], loadings[kept])
+    effects = bd.trait_effects(fit).sel(trait="size")
+    assert_allclose(effects["mean"], trait[kept, :2].mean(axis=0), atol=0.06)
+    assert_allclose(effects["sd"], trait[kept, :2].std(axis=0), rtol=0.15)
+
+
+@pytest.mark.parametrize("formula", ["seen ~ wet", "seen ~ 1 + (1|wet)"])
+def test_shared_trees_and_groups_have_the_exact_posterior(formula):
+    rng = np.random.default_rng(0)
+    columns, _ = prior_draws(rng, 2, has_trait=False)
+    if "|" in formula:
+        model, line = bd.GLM(formula), np.zeros((2, 1))
+        terms = np.abs(rng.standard_t(3, (DRAWS, 1, 2))) * rng.standard_normal((DRAWS, 2, 2))
+    else:
+        model, line = bd.BART(formula, trees=12), np.array([[-1.0], [1.0]])
+        one = model.replace(trees=3, center=0, scale=2)
+        trees = one.plan(one.prepare(plots().assign(seen=[0, 1] * 8))).trees
+        forests = (forest_from_prior(*trees, rng) for _ in range(600))
+        values = np.array([traverse(each, np.array([[0.0, 1.0]])).ravel() for each in forests])
+        terms = values[rng.integers(len(values), size=(DRAWS, 2))].transpose(0, 2, 1)
+    means = columns[:, None, :, 0] + line * columns[:, None, :, 1]
+    means += terms @ columns[..., 2:].transpose(0, 2, 1)
+    loadings = columns[..., 2:] * np.abs(rng.standard_normal((DRAWS, 1, 2)))
+    kept = weighted(means, loadings, rng)
+    fit = bd.Community(model, factors=2).fit(plots(), species=NAMES, **RUN)
+    assert_matches(fit, means[kept], loadings[kept])
