@@ -17,6 +17,7 @@ from .formula.terms.term import Effect as Effect
 from .formula.terms.term import Term as Term
 from .geo.opening import open_layers as open_layers
 from .geo.writing import write_raster as write_raster
+from .interpret.associations import associations as associations
 from .interpret.change_points import change_points as change_points
 from .interpret.classical import cart_tree as cart_tree
 from .interpret.contrasts import contrast as contrast
@@ -25,12 +26,14 @@ from .interpret.curves import individual_curves as individual_curves
 from .interpret.curves import partial_dependence as partial_dependence
 from .interpret.limiting import limiting_factor as limiting_factor
 from .interpret.overview import summary as summary
+from .interpret.ordination import ordination as ordination
 from .interpret.ranking import importance as importance
 from .interpret.ranking import importance_by_trees as importance_by_trees
 from .interpret.richness import richness as richness
 from .interpret.selection import select_predictors as select_predictors
 from .interpret.spatial import spatial_partial as spatial_partial
 from .interpret.split_lines import split_regression as split_regression
+from .interpret.traits import trait_effects as trait_effects
 from .models.bart.specification import BART as BART
 from .models.baselines.maxent import MaxEnt as MaxEnt
 from .models.baselines.specification import BRT as BRT
@@ -39,6 +42,7 @@ from .models.cart.specification import CART as CART
 from .models.composite.counts import DistanceSampling as DistanceSampling
 from .models.composite.counts import NMixture as NMixture
 from .models.composite.dynamic_occupancy import DynamicOccupancy as DynamicOccupancy
+from .models.community.specification import Community as Community
 from .models.composite.hurdle import Hurdle as Hurdle
 from .models.composite.joint import Composite as Composite
 from .models.composite.occupancy import Occupancy as Occupancy

@@ -1,5 +1,6 @@
 """Example data: a simulated landscape that needs no download, and real records and surveys."""
 
+from bayesdm.datasets.communities import virtual_community
 from bayesdm.datasets.joshua_tree import (
     joshua_tree_climate,
     joshua_tree_flowering,
@@ -33,6 +34,7 @@ __all__ = [
     "pacific_cod_layers",
     "pacific_cod_tows",
     "us_states",
+    "virtual_community",
     "virtual_landscape",
     "virtual_occurrences",
     "virtual_regions",

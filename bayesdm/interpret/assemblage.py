@@ -57,6 +57,7 @@ class _Species(NamedTuple):
     predictor: LinearPredictor
     draws: int
     rule: _Rule
+    is_in_community: bool
 
 
 @dataclass(frozen=True)
@@ -126,11 +127,17 @@ class Assemblage(ABC):
 @dataclass(frozen=True)
 class _Separate(Assemblage):
     predictors: tuple[LinearPredictor, ...]
+    are_independent: bool
 
     @property
     def values_per_row(self) -> int:
         """Each species may read a few values of its own, such as its groups."""
         return self.draws + 2 * len(self.rules)
+
+    def survey_quantiles(self, surveys: int, rng: np.random.Generator) -> np.ndarray:
+        if not self.are_independent:
+            raise ValueError("For survey=True, give the whole fit of the Community.")
+        return super().survey_quantiles(surveys, rng)
 
     def _predictors(self, rows: Rows) -> Iterator[tuple[LinearPredictor, Rows]]:
         for position, one in enumerate(self.predictors):
@@ -178,14 +185,14 @@ def assemblage_of(
             fit = Fit(tree, options.replace(cores=1))
             # The species of a community share what their factors draw at new places.
             fit = (fit if fit.is_in_community else fit.with_options(random_seed=seed)).thinned(draws)
-            return _Species(fit.linear_predictor, fit.n_draws, _rule(fit, threshold))
+            return _Species(fit.linear_predictor, fit.n_draws, _rule(fit, threshold), fit.is_in_community)
 
     tasks = list(zip(trees, seeds.tolist(), strict=True))
     found = run_threads(read, tasks, options.cores, options.progressbar, "Reading fits")
     fitted = {n: one for n, one in zip(trees, found, strict=True) if isinstance(one, _Species)}
     if not fitted:
         raise ValueError("Richness needs a fit of at least one species. Add one.")
-    predictors, counts, rules = zip(*fitted.values(), strict=True)
+    predictors, counts, rules, are_joint = zip(*fitted.values(), strict=True)
     if len({count == 1 for count in counts}) > 1:
         raise ValueError(
             "Some of these fits have a posterior and others a single estimate, so their sum "
@@ -195,7 +202,7 @@ def assemblage_of(
     terms = (_EverySpecies(tuple(map(str, fitted)), designs),)
     design = replace(designs[0], predictors=_common_predictors(designs), terms=terms)
     constants = tuple(one for one in found if isinstance(one, bool))
-    return _Separate(design, rules, min(counts), constants, predictors)
+    return _Separate(design, rules, min(counts), constants, predictors, sum(are_joint) < 2)
 
 
 @work_shared_by_species()

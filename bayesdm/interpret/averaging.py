@@ -126,7 +126,8 @@ class Averager:
         """Whether a predictor is a number that the fit's own trees read, and no other term."""
         column = self.predictor.design.predictors[position]
         terms = self.predictor.reading([column.name])
-        return column.levels is None and [term.is_stepwise for term in terms] == [True]
+        is_stepwise = [term.is_stepwise for term in terms] == [True]
+        return column.levels is None and is_stepwise and self.forest is not None
 
     def __call__(self, position: int, values: np.ndarray) -> np.ndarray:
         """(value, [class,] draw): the mean over the rows with the predictor set to each value."""

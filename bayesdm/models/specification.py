@@ -17,7 +17,7 @@ from bayesdm.formula.preparation import Training
 from bayesdm.models.levels import fit_levels
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.settings import Settings, field_values, is_required
-from bayesdm.models.subtables import known_responses, subtables
+from bayesdm.models.subtables import Subtables, known_responses, subtables
 from bayesdm.posterior.fit import Fit
 from bayesdm.support.labels import listing, require_names
 
@@ -37,6 +37,7 @@ MODEL_NAMES = (
     "NMixture",
     "DistanceSampling",
     "Composite",
+    "Community",
     "Ensemble",
 )
 
@@ -183,7 +184,10 @@ class Specification(Settings, ABC):
         sampling = Sampling(draws, tune, chains, cores, thin, random_seed, progressbar)
         if by is None and species is None:
             return self.fit_with(table, sampling)
-        tables = subtables(table, self.response, by, species)
+        return self.fit_each(subtables(table, self.response, by, species), sampling)
+
+    def fit_each(self, tables: Subtables, sampling: Sampling) -> xr.DataTree:
+        """The fits of all the species or levels, which by default are separate."""
         return fit_levels(self.alike_for(known_responses(tables)).fit_with, tables, sampling)
 
     def alike_for(self, responses: pd.Series) -> Self:

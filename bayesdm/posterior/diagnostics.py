@@ -1,10 +1,13 @@
 """Whether the chains ran long enough."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from bayesdm.posterior.community.checks import community_draws
+from bayesdm.posterior.community.joint import CommunityFit
+from bayesdm.posterior.community.views import is_community
 from bayesdm.posterior.contents import example_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level, has_levels, with_verdicts
@@ -61,6 +64,8 @@ def diagnose(
             "verdict": result.attrs["verdict"],
             "run_longer": int(result["run_longer"].max()),
         }
+    if is_community(idata):
+        result.attrs = examine_community(idata)
     if not quiet:
         print(result.attrs["verdict"])
     return result
@@ -95,9 +100,27 @@ def _diagnose(idata: xr.DataTree, component: str | None) -> xr.Dataset:
 
 def warn_if_unreliable(idata: xr.DataTree) -> None:
     """Warn if the sampling error is large enough to change what a user would conclude."""
+    if is_community(idata):
+        if (found := examine_community(idata))["run_longer"]:
+            warn(f"{found['verdict']} bayesdm.diagnose has the details.")
+        return
     fit = Fit(idata, Options(include_bias=True))
     if problems := _examine(fit, _predictions(fit.thinned(_DRAWS_FOR_A_WARNING))).problems:
         warn(f"{' '.join(problems)} bayesdm.diagnose has the details.")
+
+
+def examine_community(idata: xr.DataTree) -> dict[str, Any]:
+    """One verdict on all the species, since among hundreds a few would always fail by chance."""
+    community = CommunityFit(idata)
+    draws = community_draws(community)
+    errors = {name: _mc_error(values) for name, values in draws.items()}
+    drift = max(map(_drift, draws.values()))
+    problems = _run_problems(community.sites.n_draws, errors, drift)
+    shares = " and ".join(f"{error:.0%} for {name}" for name, error in errors.items())
+    fine = f"No need to run longer: the Monte Carlo error, as a share of the sd, is {shares}."
+    verdict = " ".join(["Run longer.", *problems]) if problems else fine
+    found = {"mc_error": errors["predictions"], "mc_error_of_associations": errors["associations"]}
+    return found | {"verdict": verdict, "run_longer": int(bool(problems)), "drift": drift}
 
 
 def _by_chain(fit: Fit, draws: np.ndarray) -> np.ndarray:
@@ -154,25 +177,34 @@ def _rank_statistics(draws: np.ndarray, within_chains: bool) -> list[np.ndarray]
         return [array_stats.rhat(draws), array_stats.ess(draws), tail]
 
 
-def _examine(fit: Fit, predictions: np.ndarray) -> _Findings:
-    spread = predictions.var(axis=(1, 2)).sum()
-    mc_error = float(np.sqrt(_ratio(_mean_variance(predictions).sum(), spread)))
-    drift = _drift(predictions)
-    stats = fit.idata.children.get("sample_stats", xr.DataTree()).data_vars
-    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
-    problems = []
-    if fit.n_draws < FEWEST_DRAWS:
-        problems.append(f"{fit.n_draws} draws are too few for an interval: raise draws or chains.")
-        return _Findings(mc_error, drift, divergences, problems)
-    if mc_error > TOLERABLE_ERROR:
-        problems.append(
-            f"Another seed would give other predictions (Monte Carlo error {mc_error:.2f} "
-            "posterior sd): raise chains, or thin."
-        )
+def _mc_error(draws: np.ndarray) -> float:
+    """Of the means, in posterior sds, as a root mean square."""
+    return float(np.sqrt(_ratio(_mean_variance(draws).sum(), draws.var(axis=(1, 2)).sum())))
+
+
+def _run_problems(draws: int, mc_errors: dict[str, float], drift: float) -> list[str]:
+    if draws < FEWEST_DRAWS:
+        return [f"{draws} draws are too few for an interval: raise draws or chains."]
+    problems = [
+        f"Another seed would give other {name} (Monte Carlo error {error:.2f} posterior sd): "
+        "raise chains, or thin."
+        for name, error in mc_errors.items()
+        if error > TOLERABLE_ERROR
+    ]
     if drift > TOLERABLE_ERROR:
         problems.append(
             f"The chains were still settling (they drifted {drift:.2f} posterior sd): raise tune."
         )
+    return problems
+
+
+def _examine(fit: Fit, predictions: np.ndarray) -> _Findings:
+    mc_error, drift = _mc_error(predictions), _drift(predictions)
+    stats = fit.idata.children.get("sample_stats", xr.DataTree()).data_vars
+    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    problems = _run_problems(fit.n_draws, {"predictions": mc_error}, drift)
+    if fit.n_draws < FEWEST_DRAWS:
+        return _Findings(mc_error, drift, divergences, problems)
     if unsettled := [each.name for each in parameters_of(fit) if _is_unsettled(fit, each)]:
         problems.append(f"The chains disagree on {', '.join(unsettled)}: raise tune and draws.")
     for name, member in fit.components.items() if fit.member_of_draw is not None else ():

@@ -84,7 +84,7 @@ def predict_field(
     layers = set(new.data_vars) - times if isinstance(new, xr.Dataset) else set()
     masks = [p for p in fit.design.predictors if p.name in layers]
     result = map_rows(
-        partial(_summary, [term.values(fit) for term in fields], ci_prob),
+        partial(_summary, [fit.effect_of(term, "values") for term in fields], ci_prob),
         replace(fit.design, terms=tuple(fields), predictors=tuple(masks)),
         new,
         dict.fromkeys(STATISTICS, Output()),

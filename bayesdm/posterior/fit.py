@@ -14,7 +14,10 @@ from bayesdm.formula.encoding import encode_optional, with_inputs
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import TableSource
 from bayesdm.formula.terms import TERMS
+from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.observation.model import ObservationModel
+from bayesdm.posterior.community.effects import is_shared, species_effect, species_variance
+from bayesdm.posterior.community.views import FACTORS, is_community, species_fits
 from bayesdm.posterior.composites import (
     LEVELS,
     component_fit,
@@ -37,7 +40,7 @@ TERMS.update({term.kind: term for term in (Dynamics, Mapped, Members)})
 
 
 def level_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
-    """The separate fits within the result of `fit(..., by=column)`, by level.
+    """The fit of each level or species, within the result of `fit(..., by=)` or `species=`.
 
     Examples
     --------
@@ -50,6 +53,8 @@ def level_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
     idata = current(idata)
     if "by" not in idata.attrs:
         raise ValueError("This fit has no levels: it was not made with fit(..., by=column).")
+    if is_community(idata):
+        return species_fits(idata)
     levels = LEVELS.names(idata)
     return {level: cast(xr.DataTree, LEVELS.get(idata, i)) for i, level in enumerate(levels)}
 
@@ -261,8 +266,25 @@ class Fit:
 
     def predictor_of(self, design: Design) -> LinearPredictor:
         """The linear predictor of the fit's design, or of one that lacks some of its terms."""
-        effects = {term.label: term.effect(self) for term in design.terms}
+        effects = {term.label: self.effect_of(term) for term in design.terms}
         return LinearPredictor(design, effects, self.family_parameters)
+
+    @property
+    def is_in_community(self) -> bool:
+        """Whether it is one species of a `Community`, whose terms are shared through loadings."""
+        return FACTORS in self.idata.children
+
+    def effect_of(self, term: Term, method: str = "effect") -> Effect:
+        """What the term's `method` makes of this fit's draws."""
+        if self.is_in_community and is_shared(term):
+            return species_effect(self, term, method)
+        return getattr(term, method)(self)
+
+    def variance_of(self, term: Term) -> np.ndarray | None:
+        """As `Term.variance`, at the training rows."""
+        if self.is_in_community and is_shared(term):
+            return species_variance(self, term)
+        return term.variance(self, self.rows, self.weights)
 
     @cached_property
     def _x(self) -> np.ndarray:

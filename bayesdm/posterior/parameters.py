@@ -25,7 +25,7 @@ def parameters_of(fit: Fit) -> list[Parameter]:
 
     def own(name: str, label: str, draws: np.ndarray) -> Parameter:
         must_converge = fit.draw_kind == "posterior" and name not in summaries
-        return Parameter(name, label, draws, fit.has_forest, must_converge)
+        return Parameter(name, label, draws, fit.has_forest or fit.is_in_community, must_converge)
 
     scalars = (str(name) for name, variable in fit.posterior.items() if variable.ndim == 2)
     found = [own(n, n, fit.parameter(n)) for n in scalars if not n.startswith(tuple(parts))]

@@ -7,6 +7,7 @@ import xarray as xr
 
 from bayesdm.posterior.autoregression import correlate
 from bayesdm.posterior.blocks import require_memory, row_blocks
+from bayesdm.posterior.community.views import is_community
 from bayesdm.posterior.contents import RESPONSE, observed_group
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import has_levels, map_levels
@@ -116,6 +117,12 @@ def _with_group(
     idata: xr.DataTree, options: Options, name: str, compute: Callable[[Fit], np.ndarray]
 ) -> xr.DataTree:
     """A copy with the group `name`, whose values (observation, draw) `compute` gives."""
+    if is_community(idata):
+        result = idata.copy()
+        result[name] = map_levels(
+            lambda species: _with_group(species, options, name, compute)[name].to_dataset(), idata
+        )
+        return result
     if has_levels(idata):
         result = idata.copy()
         for key, level in idata.children.items():

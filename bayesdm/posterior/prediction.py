@@ -1,7 +1,9 @@
 """Predictions at new rows or cells."""
 
-from functools import partial
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -10,15 +12,39 @@ from bayesdm.families.ordinal import Ordinal
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.field.term import Field
 from bayesdm.posterior.blocks import Output, map_rows
+from bayesdm.posterior.community.joint import CommunityFit
+from bayesdm.posterior.community.summaries import summarise_species
+from bayesdm.posterior.community.views import is_community
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale
-from bayesdm.posterior.new_data import NewData
+from bayesdm.posterior.new_data import NewData, as_new_data, with_index_columns
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.labels import label_coordinate
 
 
+def _communities_at_once[F: Callable[..., xr.Dataset]](by_species: F) -> F:
+    """Let `predict` evaluate a community's factors once, unless each species has its own rows."""
+
+    @wraps(by_species)
+    def at_once(idata: Any, new: NewData, *arguments: Any, **keywords: Any) -> xr.Dataset:
+        if not is_community(idata) or idata.attrs["by"] in with_index_columns(as_new_data(new)):
+            return by_species(idata, new, *arguments, **keywords)
+        call = inspect.signature(by_species).bind(idata, new, *arguments, **keywords)
+        call.apply_defaults()
+        ci_prob, scale, given = (call.arguments[name] for name in ("ci_prob", "scale", "given"))
+        check_probability(ci_prob)
+        community = CommunityFit(idata, Options.among(call.arguments))
+        check_scale_of(fit := community.sites, scale)
+        summary = partial(_summary, scale, ci_prob)
+        result = summarise_species(community, new, summary, class_coords_of(fit, scale), given)
+        return result.assign_attrs(_description(fit, scale, result.attrs), ci_prob=ci_prob)
+
+    return cast(F, at_once)
+
+
+@_communities_at_once
 @for_each_level
 def predict(
     idata: xr.DataTree,
@@ -26,6 +52,7 @@ def predict(
     ci_prob: float = 0.9,
     scale: str = "response",
     *,
+    given: Sequence[str] | None = None,
     group: Any = None,
     include_group: bool = True,
     include_field: bool = True,
@@ -50,6 +77,9 @@ def predict(
         "response", or "link" for the linear predictor. A point process also has "intensity", in
         records for each unit of area. Counts, amounts and cover have "presence", the probability
         of more than zero. An ordinal response has "class", the probability of each class.
+    given
+        For a `Community`: species whose columns or layers are in `new`, with gaps where they are
+        unknown. The other species are predicted given those.
     group
         For a model with groups: one label, a Series or a layer; or a mapping from the formula's
         group columns to those. By default they are the columns or layers of those names. A new or
@@ -80,10 +110,15 @@ def predict(
     {'y': 6, 'x': 8}
     """
     check_probability(ci_prob)
+    if given is not None:
+        raise ValueError(
+            "given= needs the whole fit of a Community, and new rows that have a column for each "
+            "species that is given, in place of a column of species' names."
+        )
     fit = Fit(idata, Options.among(locals()))
     check_scale_of(fit, scale)
     result = map_rows(
-        partial(_summary, fit.linear_predictor, scale, ci_prob),
+        partial(_summary, scale, ci_prob, fit.linear_predictor),
         fit.design,
         new,
         dict.fromkeys(STATISTICS, Output(class_coords_of(fit, scale))),
@@ -144,7 +179,9 @@ def predict_draws(
 def check_scale_of(fit: Fit, scale: str) -> None:
     family = fit.family
     has_parameters = (
-        not family.parameters or fit.linear_predictor.parameters(fit.rows[:1]) is not None
+        not family.parameters
+        or fit.is_in_community
+        or fit.linear_predictor.parameters(fit.rows[:1]) is not None
     )
     needs = {
         "intensity": ("a point process", family.is_intensity),
@@ -182,7 +219,7 @@ def on_scale(predictor: LinearPredictor, scale: str, rows: Rows) -> np.ndarray:
 
 
 def _summary(
-    predictor: LinearPredictor, scale: str, ci_prob: float, rows: Rows
+    scale: str, ci_prob: float, predictor: LinearPredictor, rows: Rows
 ) -> dict[str, np.ndarray]:
     return summarise(on_scale(predictor, scale, rows), ci_prob)
 

@@ -2,10 +2,14 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 import xarray as xr
 
+from bayesdm.posterior.community.effects import factor_fits
+from bayesdm.posterior.community.joint import CommunityFit
+from bayesdm.posterior.community.views import is_community
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.formats import current
 from bayesdm.support.files import atomic_path
@@ -70,8 +74,7 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree:
     try:
         with xr.open_datatree(path, engine="h5netcdf") as opened:
             idata = current(opened, source).load()
-        for part in level_fits(idata).values() if "by" in idata.attrs else [idata]:
-            fit = Fit(part)
+        for fit in _fits_within(idata):
             _ = fit.forest, fit.rows
     except (OSError, LookupError, RuntimeError, TypeError) as error:
         raise ValueError(
@@ -79,3 +82,9 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree:
             f"({error}). Copy it again, or fit the model again."
         ) from error
     return idata
+
+
+def _fits_within(idata: xr.DataTree) -> Iterable[Fit]:
+    if is_community(idata):
+        return factor_fits(CommunityFit(idata).sites)
+    return map(Fit, level_fits(idata).values() if "by" in idata.attrs else [idata])

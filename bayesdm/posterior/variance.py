@@ -31,7 +31,8 @@ def variance_partition(
     rows. So is the part of a field. Terms such as `linear(x)` and `s(x)` share with the
     environment the variance of their sum, in proportion to their own. A grouped term's part is tau
     squared, and an `Ensemble` has one for the "disagreement" of its members. The residual is sigma
-    squared, 1 for a probit, pi^2 / 3 for a logit, and otherwise the log-normal approximation.
+    squared, 1 for a probit, pi^2 / 3 for a logit, and otherwise the log-normal approximation. In a
+    `Community`, "associations" is the part of that which a species shares with others at a site.
 
     Returns
     -------
@@ -54,7 +55,10 @@ def variance_partition(
     fit = Fit(idata, Options.among(locals()))
     fit.require_posterior("variance_partition")
     residual = np.ones(fit.n_draws) * _residual_variance(fit)
-    parts = _parts(fit) | {"residual": residual}
+    parts = _parts(fit)
+    if fit.is_in_community:
+        parts["associations"] = residual * fit.parameter("site_share")
+    parts["residual"] = residual - parts.get("associations", 0)
     variance = np.array(list(parts.values()))
     summary = summarise(np.stack([shares_of(variance), variance]), ci_prob)
     return xr.Dataset(
@@ -72,7 +76,7 @@ def _parts(fit: Fit) -> dict[str, np.ndarray]:
     for addend, over_rows in zip(beside, others, strict=True):
         if addend.role in ("offset", DRIFT):
             continue
-        own = addend.term and addend.term.variance(fit, fit.rows, fit.weights)
+        own = addend.term and fit.variance_of(addend.term)
         parts[addend.label] = over_rows if own is None else own
         if addend.role == "environment":
             environment.append(addend.label)

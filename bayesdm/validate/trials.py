@@ -13,10 +13,12 @@ import pandas as pd
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_optional
 from bayesdm.models.specification import Specification
+from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import listing
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
+from bayesdm.validate.communities import FittedSpecies
 from bayesdm.validate.effort import fit_to_score
 from bayesdm.validate.folds import Folds
 from bayesdm.validate.refitting import fit_fold, run_length
@@ -91,7 +93,10 @@ class Trial:
         try:
             # The user has been told of the incomplete rows already.
             with held_warnings() if len(self.rows.partial_rows[name]) else nullcontext():
-                fit = fit_fold(self.models[name], design, training, seed, self.sampling, options)
+                if isinstance(model := self.models[name], FittedSpecies):
+                    fit = Fit(model.without(table.index[is_held_out][0]), options)
+                else:
+                    fit = fit_fold(model, design, training, seed, self.sampling, options)
         except ValueError as error:
             raise ValueError(f"Fitting {name} without fold {fold}: {error}") from error
         fit = fit_to_score(fit, table)

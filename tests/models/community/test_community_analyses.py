@@ -12,8 +12,9 @@ from scipy import special
 import bayesdm as bd
 from bayesdm.forest.evaluation import ForestEvaluator
 from bayesdm.posterior.community.joint import CommunityFit
+from bayesdm.posterior.diagnostics import examine_community
 
-pytestmark = pytest.mark.filterwarnings("ignore:Run longer", "ignore:.*beyond the training range")
+pytestmark = pytest.mark.filterwarnings("ignore:Run longer", "ignore:Left out 40", "ignore:.*beyond the training range")
 SAMPLE = ("chain", "draw")
 SHORT = {"chains": 2, "tune": 15, "draws": 20, "thin": 4, "random_seed": 1, "progressbar": False}
 PLOTS, TRAITS = bd.datasets.virtual_community(200, 6)
@@ -87,8 +88,8 @@ def test_the_richness_of_one_survey_includes_associations(fits):
     assert_allclose(found["mean"], counts.mean(axis=0), atol=0.04)
     assert_allclose(found["sd"], counts.std(axis=0), 0.05)
     assert np.mean(found["upper"] == np.quantile(counts, 0.95, axis=0)) > 0.8
-    apart = bd.richness(bd.level_fits(fits["trees"]), NEW, survey=True)
-    assert_allclose(apart["sd"], counts.std(axis=0), 0.05)
+    with pytest.raises(ValueError, match="whole fit"):
+        bd.richness(bd.level_fits(fits["trees"]), NEW, survey=True)
 
 
 def test_some_species_given_others_match_rejection_sampling(fits):
@@ -127,7 +128,7 @@ def test_nothing_depends_on_a_chains_rotation(fits):
     factors["noise_sd"].values[0], noise[0] = 1, rotation.T @ noise[0]
     for analysis in (bd.ordination, bd.associations, lambda f: bd.ordination(f, residual=True)):
         xr.testing.assert_allclose(analysis(turned), analysis(fit), atol=1e-4)
-    before, after = (bd.diagnose(one, quiet=True).attrs for one in (fit, turned))
+    before, after = map(examine_community, (fit, turned))
     assert after["mc_error_of_associations"] == pytest.approx(before["mc_error_of_associations"])
 
 

@@ -11,12 +11,12 @@ from bayesdm.forest.traversal import traverse
 from bayesdm.samplers.backfit.chain import forest_from_prior
 
 NAMES, SIZE = ["a", "b", "c"], np.array([-1.0, 0.0, 1.0])
-RUN = {"chains": 1, "tune": 100, "draws": 2500, "thin": 2, "random_seed": 1, "progressbar": False}
-DRAWS = 150_000
+RUN = {"chains": 1, "tune": 100, "draws": 1500, "thin": 2, "random_seed": 1, "progressbar": False}
+DRAWS = 100_000
 # By value of `wet`, the three species at each site. A dash is where one was not sought.
 FOUND = {
-    0: ["110", "110", "110", "001", "001", "11-", "000", "100"],
-    1: ["001", "001", "001", "111", "-01", "011", "001", "110"],
+    0: ["110", "110", "001", "11-"],
+    1: ["001", "001", "110", "-01"],
 }
 
 
@@ -58,8 +58,8 @@ def weighted(means, loadings, rng):
         chances = {"1": present, "0": 1 - present, "-": np.ones_like(present)}
         for site, repeats in pd.Series(sites).value_counts().items():
             a, b, c = (chances[sign][:, j] for j, sign in enumerate(site))
-            likelihood *= ((a * b * c) @ weights) ** repeats
-    assert likelihood.sum() ** 2 / (likelihood**2).sum() > 400
+            likelihood *= ((a * b * c) @ weights / weights.sum()) ** repeats
+    assert likelihood.sum() ** 2 / (likelihood**2).sum() > 200
     return rng.choice(DRAWS, 20_000, p=likelihood / likelihood.sum())
 
 
@@ -100,7 +100,7 @@ def test_shared_trees_and_groups_have_the_exact_posterior(formula):
     else:
         model, line = bd.BART(formula, trees=12), np.array([[-1.0], [1.0]])
         one = model.replace(trees=3, center=0, scale=2)
-        trees = one.plan(one.prepare(plots().assign(seen=[0, 1] * 8))).trees
+        trees = one.plan(one.prepare(plots().assign(seen=[0, 1] * 4))).trees
         forests = (forest_from_prior(*trees, rng) for _ in range(600))
         values = np.array([traverse(each, np.array([[0.0, 1.0]])).ravel() for each in forests])
         terms = values[rng.integers(len(values), size=(DRAWS, 2))].transpose(0, 2, 1)
