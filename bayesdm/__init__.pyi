@@ -25,8 +25,8 @@ from .interpret.curves import accumulated_effects as accumulated_effects
 from .interpret.curves import individual_curves as individual_curves
 from .interpret.curves import partial_dependence as partial_dependence
 from .interpret.limiting import limiting_factor as limiting_factor
-from .interpret.overview import summary as summary
 from .interpret.ordination import ordination as ordination
+from .interpret.overview import summary as summary
 from .interpret.ranking import importance as importance
 from .interpret.ranking import importance_by_trees as importance_by_trees
 from .interpret.richness import richness as richness
@@ -39,10 +39,10 @@ from .models.baselines.maxent import MaxEnt as MaxEnt
 from .models.baselines.specification import BRT as BRT
 from .models.baselines.specification import RandomForest as RandomForest
 from .models.cart.specification import CART as CART
+from .models.community.specification import Community as Community
 from .models.composite.counts import DistanceSampling as DistanceSampling
 from .models.composite.counts import NMixture as NMixture
 from .models.composite.dynamic_occupancy import DynamicOccupancy as DynamicOccupancy
-from .models.community.specification import Community as Community
 from .models.composite.hurdle import Hurdle as Hurdle
 from .models.composite.joint import Composite as Composite
 from .models.composite.occupancy import Occupancy as Occupancy

@@ -17,9 +17,9 @@ from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Effect
 from bayesdm.models.levels import affordable_draws
 from bayesdm.posterior.combined import Combined, HeldPredictor
-from bayesdm.posterior.community.effects import work_shared_by_species
+from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.community.joint import CommunityFit, JointPredictor
-from bayesdm.posterior.community.views import is_community
+from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.levels import failed_levels, has_levels
 from bayesdm.posterior.linear_predictor import LinearPredictor
@@ -184,8 +184,12 @@ def assemblage_of(
         with _naming(name):
             fit = Fit(tree, options.replace(cores=1))
             # The species of a community share what their factors draw at new places.
-            fit = (fit if fit.is_in_community else fit.with_options(random_seed=seed)).thinned(draws)
-            return _Species(fit.linear_predictor, fit.n_draws, _rule(fit, threshold), fit.is_in_community)
+            fit = (fit if fit.is_in_community else fit.with_options(random_seed=seed)).thinned(
+                draws
+            )
+            return _Species(
+                fit.linear_predictor, fit.n_draws, _rule(fit, threshold), fit.is_in_community
+            )
 
     tasks = list(zip(trees, seeds.tolist(), strict=True))
     found = run_threads(read, tasks, options.cores, options.progressbar, "Reading fits")

@@ -11,15 +11,15 @@ from scipy import special
 from bayesdm.formula.design import Design
 from bayesdm.interpret.permutation import Shuffler, loss_increases
 from bayesdm.models.community.specification import Community
-from bayesdm.posterior.community.effects import once
-from bayesdm.validate.communities import FittedSpecies, FoldFits, community_table, fit_without_folds
 from bayesdm.models.specification import Specification
+from bayesdm.posterior.species.effects import once
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observed import Observed
 from bayesdm.posterior.options import Options
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
 from bayesdm.validate import refitting
+from bayesdm.validate.communities import FittedSpecies, FoldFits, community_table, fit_without_folds
 from bayesdm.validate.effort import with_sampling_bias
 from bayesdm.validate.folding import planned_folds
 from bayesdm.validate.folds import Folds

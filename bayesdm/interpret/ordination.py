@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayesdm.formula.rows import Rows
 from bayesdm.posterior.blocks import Output, map_rows, row_blocks
-from bayesdm.posterior.community.effects import draws_last, factor_group
+from bayesdm.posterior.species.effects import draws_last, factor_group
 from bayesdm.posterior.community.joint import CommunityFit, JointPredictor
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options

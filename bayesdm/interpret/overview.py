@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.models.specification import Specification
+from bayesdm.posterior.species.effects import work_shared_by_species
+from bayesdm.posterior.species.views import FACTORS, is_community
 from bayesdm.posterior.diagnostics import diagnose, examine_community
-from bayesdm.posterior.community.effects import work_shared_by_species
-from bayesdm.posterior.community.views import FACTORS, is_community
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.levels import failed_levels, has_levels
 from bayesdm.posterior.options import Options

@@ -65,7 +65,8 @@ def richness(
     -------
     xarray.Dataset
         `mean`, `sd`, `lower` and `upper`. The interval takes separate fits as independent, and
-        for a `Community` includes what species share. The attribute `rule` says how species were counted.
+        for a `Community` includes what species share. The attribute `rule` says how species were
+        counted.
 
     Examples
     --------

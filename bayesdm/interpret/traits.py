@@ -10,7 +10,7 @@ from bayesdm.formula.matrix import model_columns, standardise
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.trees import Trees
 from bayesdm.posterior.blocks import row_blocks
-from bayesdm.posterior.community.effects import factor_group
+from bayesdm.posterior.species.effects import factor_group
 from bayesdm.posterior.community.joint import CommunityFit
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.summary import check_probability, summarise
@@ -47,7 +47,9 @@ def trait_effects(idata: xr.DataTree, ci_prob: float = 0.9) -> xr.Dataset:
         raise ValueError("This community has no traits. Give Community traits=, and fit it again.")
     fit, effects = community.sites, factor_group(community.sites, "traits")
     predictor = community.predictor_of(effects, effects)
-    predictor = replace(predictor, effects={k: v for k, v in predictor.effects.items() if k == "trees"})
+    predictor = replace(
+        predictor, effects={k: v for k, v in predictor.effects.items() if k == "trees"}
+    )
     matrix, names = _straight_lines(fit)
     weights, draws = np.linalg.pinv(matrix, 1e-9), np.zeros(1)
     for span in row_blocks(len(matrix), predictor.values_per_row):

@@ -102,11 +102,11 @@ def ordination(
     ax, result = style.axes(ax, (6.5, 5.5)), result.isel(axis=slice(2))
     scores, loadings = result["mean"].to_numpy(), result["loading"].to_numpy()
     if colour is None:
-        ax.scatter(*scores, s=10, color="0.7", linewidths=0)
+        ax.scatter(scores[0], scores[1], s=10, color="0.7", linewidths=0)
     else:
         # A column of the table may have rows that the fit left out.
         values = colour.loc[result["obs"].to_numpy()] if len(colour) > len(scores.T) else colour
-        points = ax.scatter(*scores, s=10, c=values, cmap=style.SEQUENTIAL, alpha=0.6, linewidths=0)
+        points = ax.scatter(scores[0], scores[1], s=10, c=values, cmap=style.SEQUENTIAL, alpha=0.6, linewidths=0)
         ax.figure.colorbar(points, ax=ax, label=style.plain_text(getattr(colour, "name", "")))
     lengths, names = np.hypot(*loadings), result[result["loading"].dims[1]].to_numpy()
     tips = loadings * np.quantile(np.hypot(*scores), 0.97) / lengths.max()

@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayesdm.posterior.community.checks import community_draws
 from bayesdm.posterior.community.joint import CommunityFit
-from bayesdm.posterior.community.views import is_community
+from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.contents import example_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level, has_levels, with_verdicts

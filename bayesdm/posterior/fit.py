@@ -16,8 +16,8 @@ from bayesdm.formula.sources import TableSource
 from bayesdm.formula.terms import TERMS
 from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.observation.model import ObservationModel
-from bayesdm.posterior.community.effects import is_shared, species_effect, species_variance
-from bayesdm.posterior.community.views import FACTORS, is_community, species_fits
+from bayesdm.posterior.species.effects import is_shared, species_effect, species_variance
+from bayesdm.posterior.species.views import FACTORS, is_community, species_fits
 from bayesdm.posterior.composites import (
     LEVELS,
     component_fit,

@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayesdm.posterior.autoregression import correlate
 from bayesdm.posterior.blocks import require_memory, row_blocks
-from bayesdm.posterior.community.views import is_community
+from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.contents import RESPONSE, observed_group
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import has_levels, map_levels

@@ -14,7 +14,7 @@ from bayesdm.formula.terms.field.term import Field
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.community.joint import CommunityFit
 from bayesdm.posterior.community.summaries import summarise_species
-from bayesdm.posterior.community.views import is_community
+from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale

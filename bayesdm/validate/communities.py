@@ -14,11 +14,11 @@ from bayesdm.models.community.specification import Community
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.models.subtables import subtables
-from bayesdm.posterior.community.views import RESPONSES, SITES
+from bayesdm.posterior.species.views import RESPONSES, SITES
 from bayesdm.posterior.contents import RESPONSE
 from bayesdm.posterior.fit import Fit, level_fits
-from bayesdm.posterior.training_table import stored_table
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.training_table import stored_table
 from bayesdm.support.labels import Label, label_key
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
@@ -90,8 +90,12 @@ def community_table(fit: Fit) -> tuple[pd.DataFrame, list[str], np.ndarray]:
     """From one species' fit: the wide table, its species, and the rows where this was sought."""
     design, sites, y = fit.whole_design, fit.idata.children[SITES], fit.idata[RESPONSES][RESPONSE]
     table = stored_table(design, sites, sites["predictors"].to_numpy().astype(float))
-    names = [label_key(name) for name in y[y.dims[0]].to_numpy()]
+    names = [label_key(name) for name in y[str(y.dims[0])].to_numpy()]
     table, responses = table.reset_index(drop=True), pd.DataFrame(y.to_numpy().T, columns=names)
     wide = pd.concat([table, responses], axis=1)
     wide.attrs = table.attrs
-    return wide, names, responses.iloc[:, fit.idata.attrs["position_in_community"]].notna().to_numpy()
+    return (
+        wide,
+        names,
+        responses.iloc[:, fit.idata.attrs["position_in_community"]].notna().to_numpy(),
+    )

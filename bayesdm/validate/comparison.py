@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from bayesdm.models.community.specification import Community
-from bayesdm.posterior.community.effects import work_shared_by_species
-from bayesdm.validate.communities import FittedSpecies, fit_without_folds
 from bayesdm.models.levels import common_error
 from bayesdm.models.specification import Specification
 from bayesdm.models.subtables import Subtables, known_responses, subtables
+from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.joining import join_levels
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.summary import check_probability
 from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn
+from bayesdm.validate.communities import FittedSpecies, fit_without_folds
 from bayesdm.validate.curves import score_curves
 from bayesdm.validate.effort import is_presence_only
 from bayesdm.validate.folding import given_folds, planned_folds, require_aligned
@@ -149,7 +149,7 @@ def _by_level(models: Mapping[str, Specification], arguments: dict[str, Any]) ->
     tables = subtables(table, response, arguments["by"], arguments["species"])
     alike = {name: model.alike_for(known_responses(tables)) for name, model in models.items()}
     communities = {name: model for name, model in alike.items() if isinstance(model, Community)}
-    described, fits = {}, {}
+    described, fits = dict[str, str](), {}
     if communities:
         folds, described = _folds_of_sites(next(iter(communities.values())), tables, arguments)
         sampling = {name: arguments[name] for name in ("draws", "tune", "chains", "thin")}

@@ -16,7 +16,7 @@ from bayesdm.formula.terms.trees import Trees
 from bayesdm.models.chains import Plan, run_chains
 from bayesdm.models.community.responses import Responses
 from bayesdm.models.community.traits import TraitMatrix
-from bayesdm.posterior.community.views import FACTOR_FOREST, FACTORS, RESPONSES
+from bayesdm.posterior.species.views import FACTOR_FOREST, FACTORS, RESPONSES
 from bayesdm.posterior.contents import RESPONSE, assemble_fit, forest_group
 from bayesdm.samplers.community import factors, pooling
 from bayesdm.samplers.community.chain import CommunityChain, CommunityDraw, CommunityInputs
@@ -133,7 +133,9 @@ class CommunityPlan:
         fit[FACTORS] = of_factors.merge(self._terms(draws)).assign_attrs(identity=identity)
         fit["training"].attrs["identity"] = str(digest(self.responses.y.tobytes()))
         fit[RESPONSES] = xr.Dataset({RESPONSE: ((by, "obs"), self.responses.y)}, species)
-        fit["noise"] = xr.Dataset({"noise": ((*_SAMPLE, "factor", "obs"), stacked("noise"))}, sample)
+        fit["noise"] = xr.Dataset(
+            {"noise": ((*_SAMPLE, "factor", "obs"), stacked("noise"))}, sample
+        )
         if self.factor.trees:
             forest = self.factor.forest([draw.terms for chain in draws for draw in chain])
             root = forest.root.reshape(len(draws) * len(draws[0]), -1)

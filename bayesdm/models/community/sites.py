@@ -9,6 +9,7 @@ import pandas as pd
 from bayesdm.formula.columns import require_columns
 from bayesdm.formula.preparation import resolve_formula
 from bayesdm.geo.coordinates import coordinate_columns
+from bayesdm.models.levels import constant_presence
 from bayesdm.models.subtables import LongTable, Subtables, WideTable
 from bayesdm.records.meaning import has_background, with_bookkeeping
 from bayesdm.support.labels import listing
@@ -30,6 +31,11 @@ def sites_of(tables: Subtables, formula: str, site: str | None) -> Sites:
         return Sites(table, tables.responses, np.arange(len(table)))
     assert isinstance(tables, LongTable)
     _refuse_background(tables.table, tables.response)
+    if constant_presence(tables.all_responses):
+        raise ValueError(
+            "This table lists only presences. A missing row means that a species was not sought, "
+            "so add a row with 0 for each absence."
+        )
     table = with_bookkeeping(tables.table, [site]) if site else tables.table
     of_row, species = _site_of_each_row(tables, table, formula, site), tables.positions.astype(int)
     row_of = np.full((of_row.max() + 1, len(tables.levels)), -1)

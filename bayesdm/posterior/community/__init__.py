@@ -1,1 +1,1 @@
-"""What the fit of a community holds, and predicting all its species at once."""
+"""All the species of a community at once."""

@@ -14,7 +14,7 @@ from bayesdm.formula.rows import Rows
 from bayesdm.numeric.jit import kernel, reduction
 from bayesdm.numeric.special import exp, f32, normal_tail
 from bayesdm.posterior.community.joint import CommunityFit, JointPredictor
-from bayesdm.support.labels import Label, require_names
+from bayesdm.support.labels import require_names
 
 _PASSES = 3
 # Beyond this many standard deviations the tail's probability nears the smallest float32.
@@ -30,7 +30,7 @@ class Conditioned:
     columns: tuple[str, ...]
 
     @classmethod
-    def of(cls, community: CommunityFit, given: Sequence[Label]) -> Self:
+    def of(cls, community: CommunityFit, given: Sequence[str]) -> Self:
         if not community.sites.family.is_binary:
             raise ValueError("given= is for a Community of presences. Recode the response.")
         names = list(dict.fromkeys([given] if isinstance(given, str) else given))

@@ -18,7 +18,6 @@ from bayesdm.posterior.community.joint import CommunityFit, JointPredictor, Know
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.summary import STATISTICS
-from bayesdm.support.labels import Label
 
 type Summary = Callable[[LinearPredictor, Rows], Mapping[str, np.ndarray]]
 
@@ -31,11 +30,12 @@ def summarise_species(
     new: NewData,
     summary: Summary,
     coords: Mapping[str, Any],
-    given: Sequence[Label] | None,
+    given: Sequence[str] | None,
 ) -> xr.Dataset:
     """The `summary` of each species that is not given, whose further axes are `coords`."""
     fit, by, names = community.sites, community.by, community.coords[community.by]
-    compute, extra = partial(_of_each, community.predictor, summary), ()
+    compute = partial(_of_each, community.predictor, summary)
+    extra: tuple[str, ...] = ()
     if given is not None:
         conditioned = Conditioned.of(community, given)
         names, extra = names[conditioned.others], conditioned.columns

@@ -14,7 +14,9 @@ from bayesdm.forest.evaluation import ForestEvaluator
 from bayesdm.posterior.community.joint import CommunityFit
 from bayesdm.posterior.diagnostics import examine_community
 
-pytestmark = pytest.mark.filterwarnings("ignore:Run longer", "ignore:Left out 40", "ignore:.*beyond the training range")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Run longer", "ignore:Left out 40", "ignore:.*beyond the training range"
+)
 SAMPLE = ("chain", "draw")
 SHORT = {"chains": 2, "tune": 15, "draws": 20, "thin": 4, "random_seed": 1, "progressbar": False}
 PLOTS, TRAITS = bd.datasets.virtual_community(200, 6)
@@ -93,7 +95,11 @@ def test_the_richness_of_one_survey_includes_associations(fits):
 
 
 def test_some_species_given_others_match_rejection_sampling(fits):
-    given = {"plant_01": [1, 0, np.nan], "plant_02": [0, 0, np.nan], "plant_04": [0, np.nan, np.nan]}
+    given = {
+        "plant_01": [1, 0, np.nan],
+        "plant_02": [0, 0, np.nan],
+        "plant_04": [0, np.nan, np.nan],
+    }
     rows = NEW.iloc[[0, 0, 0]].assign(**given)
     found = bd.predict(fits["trees"], rows, given=list(given))["mean"]
     assert list(found["species"]) == ["plant_03", "plant_05", "plant_06"]
@@ -157,7 +163,9 @@ def test_each_species_has_its_own_variance_partition(fits):
     for source, sd in {"group": "tau", "associations": "noise_sd"}.items():
         expected = ((factors["loading"] * factors[sd]) ** 2).sum("factor").mean()
         assert_allclose(parts.sel(source=source), expected, 1e-4)
-    field = bd.predict(fit, NEW, scale="link") - bd.predict(fit, NEW, 0.9, "link", include_field=False)
+    field = bd.predict(fit, NEW, scale="link") - bd.predict(
+        fit, NEW, 0.9, "link", include_field=False
+    )
     assert_allclose(bd.predict_field(fit, NEW)["mean"], field["mean"], atol=1e-4)
 
 
@@ -189,5 +197,7 @@ def test_cross_validation_holds_out_whole_sites():
     tables = bd.models.subtables.subtables(PLOTS[folds != 0], "present", None, NAMES)
     sampling = bd.models.sampling.Sampling(**run | {"random_seed": seed}, bulk=True)
     expected = bd.predict(model.fit_each(tables, sampling), PLOTS[40::2])["mean"]
-    held_out = pd.DataFrame({k: scores.attrs["held_out"]["plant_02", k] for k in ("fold", "predicted")})
+    held_out = pd.DataFrame(
+        {k: scores.attrs["held_out"]["plant_02", k] for k in ("fold", "predicted")}
+    )
     assert_allclose(held_out.query("fold == 0")["predicted"], expected[1], atol=1e-5)

@@ -31,7 +31,7 @@ def test_long_and_wide_tables_and_any_labels_give_one_fit():
         assert_allclose(predicted(wide.fillna(-9999)), predicted(wide))
     with pytest.raises(ValueError, match="Give Community site="):
         predicted(long.drop(columns="plot"), by="taxon")
-    with pytest.raises(ValueError, match="write 0 for each absence"):
+    with pytest.raises(ValueError, match="0 for each absence"):
         predicted(long.query("seen == 1"), by="taxon")
 
 
@@ -49,7 +49,9 @@ def test_species_that_never_vary_add_to_the_richness_of_a_community_of_two():
 
 def test_traits_are_matched_by_name_and_kept_in_the_specification():
     model = MODEL.replace(traits=TRAITS)
-    other = MODEL.replace(traits=pd.concat([TRAITS[::-1], TRAITS[:1].set_axis(["x"])]).reset_index())
+    other = MODEL.replace(
+        traits=pd.concat([TRAITS[::-1], TRAITS[:1].set_axis(["x"])]).reset_index()
+    )
     assert_allclose(predicted(PLOTS, other), predicted(PLOTS, model))
     assert bd.Specification.from_dict(model.to_dict()) == model
     assert repr(model) == "Community(GLM('seen ~ warm'), traits=<'leaf_size', 'light'>)"

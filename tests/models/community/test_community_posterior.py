@@ -15,8 +15,8 @@ RUN = {"chains": 1, "tune": 100, "draws": 1500, "thin": 2, "random_seed": 1, "pr
 DRAWS = 100_000
 # By value of `wet`, the three species at each site. A dash is where one was not sought.
 FOUND = {
-    0: ["110", "110", "001", "11-"],
-    1: ["001", "001", "110", "-01"],
+    0: ["100", "110", "000", "00-"],
+    1: ["111", "110", "111", "-00"],
 }
 
 

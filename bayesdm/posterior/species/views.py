@@ -1,6 +1,5 @@
 """One species of a community as an ordinary fit, which shares the community's arrays."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,9 @@ def species_fits(idata: xr.DataTree) -> dict[Label, xr.DataTree]:
         }
         for name in (name for name in _POINTWISE if name in groups):
             values = groups[name].isel(one, drop=True).isel(obs=slice(len(y)))
-            own[name] = values.astype(int) if name == _POINTWISE[1] and family.is_discrete else values
+            own[name] = (
+                values.astype(int) if name == _POINTWISE[1] and family.is_discrete else values
+            )
         fit = xr.DataTree.from_dict(own | shared)
         fit.attrs = attrs | {"position_in_community": position}
         return fit

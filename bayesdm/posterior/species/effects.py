@@ -16,7 +16,7 @@ from bayesdm.formula.rows import Rows
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.offset import Offset
 from bayesdm.formula.terms.term import Effect, Term
-from bayesdm.posterior.community.views import FACTOR_FOREST, FACTORS, SITES
+from bayesdm.posterior.species.views import FACTOR_FOREST, FACTORS, SITES
 from bayesdm.support.streams import digest
 
 _DONE = ContextVar[dict[Hashable, Any]]("done")

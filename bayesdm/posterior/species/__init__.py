@@ -1,0 +1,1 @@
+"""One species of a community, which analyses read as they do any fit."""
