@@ -17,14 +17,14 @@ from bayesdm.formula.sources import Source
 from bayesdm.formula.terms.term import Effect
 from bayesdm.models.levels import affordable_draws
 from bayesdm.posterior.combined import Combined, HeldPredictor
-from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.community.joint import CommunityFit, JointPredictor
-from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.levels import failed_levels, has_levels
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.effects import work_shared_by_species
+from bayesdm.posterior.species.views import is_community
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import Label, listing
 from bayesdm.support.parallel import run_threads

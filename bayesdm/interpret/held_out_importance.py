@@ -12,10 +12,10 @@ from bayesdm.formula.design import Design
 from bayesdm.interpret.permutation import Shuffler, loss_increases
 from bayesdm.models.community.specification import Community
 from bayesdm.models.specification import Specification
-from bayesdm.posterior.species.effects import once
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observed import Observed
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.effects import once
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
 from bayesdm.validate import refitting

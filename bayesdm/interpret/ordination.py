@@ -10,10 +10,10 @@ import xarray as xr
 
 from bayesdm.formula.rows import Rows
 from bayesdm.posterior.blocks import Output, map_rows, row_blocks
-from bayesdm.posterior.species.effects import draws_last, factor_group
 from bayesdm.posterior.community.joint import CommunityFit, JointPredictor
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.effects import draws_last, factor_group
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.checks import check_count
 

@@ -10,13 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.models.specification import Specification
-from bayesdm.posterior.species.effects import work_shared_by_species
-from bayesdm.posterior.species.views import FACTORS, is_community
 from bayesdm.posterior.diagnostics import diagnose, examine_community
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.levels import failed_levels, has_levels
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.parameters import Parameter, parameters_of
+from bayesdm.posterior.species.effects import work_shared_by_species
+from bayesdm.posterior.species.views import FACTORS, is_community
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.labels import listing
 from bayesdm.validate.effort import is_presence_only

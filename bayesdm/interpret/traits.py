@@ -10,9 +10,9 @@ from bayesdm.formula.matrix import model_columns, standardise
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.trees import Trees
 from bayesdm.posterior.blocks import row_blocks
-from bayesdm.posterior.species.effects import factor_group
 from bayesdm.posterior.community.joint import CommunityFit
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.species.effects import factor_group
 from bayesdm.posterior.summary import check_probability, summarise
 
 

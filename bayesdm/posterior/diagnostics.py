@@ -7,12 +7,12 @@ import xarray as xr
 
 from bayesdm.posterior.community.checks import community_draws
 from bayesdm.posterior.community.joint import CommunityFit
-from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.contents import example_rows
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level, has_levels, with_verdicts
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.parameters import Parameter, parameters_of
+from bayesdm.posterior.species.views import is_community
 from bayesdm.support.warning import warn
 
 SAMPLED_ROWS = 100

@@ -16,8 +16,6 @@ from bayesdm.formula.sources import TableSource
 from bayesdm.formula.terms import TERMS
 from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.observation.model import ObservationModel
-from bayesdm.posterior.species.effects import is_shared, species_effect, species_variance
-from bayesdm.posterior.species.views import FACTORS, is_community, species_fits
 from bayesdm.posterior.composites import (
     LEVELS,
     component_fit,
@@ -31,6 +29,8 @@ from bayesdm.posterior.mapped import Mapped
 from bayesdm.posterior.members import Members
 from bayesdm.posterior.options import Options, whole_seed
 from bayesdm.posterior.spacing import evenly_spaced
+from bayesdm.posterior.species.effects import is_shared, species_effect, species_variance
+from bayesdm.posterior.species.views import FACTORS, is_community, species_fits
 from bayesdm.posterior.training_table import group_table, stored_table
 from bayesdm.support.labels import Label, label_coordinate
 from bayesdm.support.streams import Stream, digest

@@ -7,7 +7,6 @@ import xarray as xr
 
 from bayesdm.posterior.autoregression import correlate
 from bayesdm.posterior.blocks import require_memory, row_blocks
-from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.contents import RESPONSE, observed_group
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import has_levels, map_levels
@@ -15,6 +14,7 @@ from bayesdm.posterior.observations import observed
 from bayesdm.posterior.observed import Observed
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.serial import given_the_others, training_lags
+from bayesdm.posterior.species.views import is_community
 
 
 def log_likelihood(idata: xr.DataTree, *, component: str | None = None) -> xr.DataTree:

@@ -14,12 +14,12 @@ from bayesdm.formula.terms.field.term import Field
 from bayesdm.posterior.blocks import Output, map_rows
 from bayesdm.posterior.community.joint import CommunityFit
 from bayesdm.posterior.community.summaries import summarise_species
-from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale
 from bayesdm.posterior.new_data import NewData, as_new_data, with_index_columns
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.labels import label_coordinate
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import xarray as xr
 
-from bayesdm.posterior.species.effects import factor_fits
 from bayesdm.posterior.community.joint import CommunityFit
-from bayesdm.posterior.species.views import is_community
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.formats import current
+from bayesdm.posterior.species.effects import factor_fits
+from bayesdm.posterior.species.views import is_community
 from bayesdm.support.files import atomic_path
 
 _COMPRESSED = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}

@@ -14,10 +14,10 @@ from bayesdm.models.community.specification import Community
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.models.subtables import subtables
-from bayesdm.posterior.species.views import RESPONSES, SITES
 from bayesdm.posterior.contents import RESPONSE
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.views import RESPONSES, SITES
 from bayesdm.posterior.training_table import stored_table
 from bayesdm.support.labels import Label, label_key
 from bayesdm.support.parallel import run_tasks

@@ -10,9 +10,9 @@ from bayesdm.models.community.specification import Community
 from bayesdm.models.levels import common_error
 from bayesdm.models.specification import Specification
 from bayesdm.models.subtables import Subtables, known_responses, subtables
-from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.joining import join_levels
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.summary import check_probability
 from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn

@@ -16,8 +16,8 @@ from bayesdm.formula.terms.trees import Trees
 from bayesdm.models.chains import Plan, run_chains
 from bayesdm.models.community.responses import Responses
 from bayesdm.models.community.traits import TraitMatrix
-from bayesdm.posterior.species.views import FACTOR_FOREST, FACTORS, RESPONSES
 from bayesdm.posterior.contents import RESPONSE, assemble_fit, forest_group
+from bayesdm.posterior.species.views import FACTOR_FOREST, FACTORS, RESPONSES
 from bayesdm.samplers.community import factors, pooling
 from bayesdm.samplers.community.chain import CommunityChain, CommunityDraw, CommunityInputs
 from bayesdm.support.labels import label_coordinate

@@ -17,13 +17,13 @@ from bayesdm.formula.terms.term import Effect
 from bayesdm.formula.terms.trees import Trees
 from bayesdm.numeric.jit import kernel
 from bayesdm.numeric.special import normal_cdf
-from bayesdm.posterior.species.effects import draws_last, factor_effects, factor_group, is_shared
-from bayesdm.posterior.species.views import SITES, attrs_of_one_fit, is_community
 from bayesdm.posterior.composites import LEVELS
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.effects import draws_last, factor_effects, factor_group, is_shared
+from bayesdm.posterior.species.views import SITES, attrs_of_one_fit, is_community
 from bayesdm.support.labels import label_coordinate
 
 
