@@ -24,9 +24,14 @@ LOWER_IS_BETTER = {"log_loss", "brier", "rmse", "mae"}
 
 def kind_of_density(family: Family) -> str:
     """Log scores can be compared only within one kind."""
-    if family.is_discrete:
+    # Ordered classes have probabilities, even if their values are not whole numbers.
+    if family.is_discrete or (family.has_zeros and not family.has_extra_zeros):
         return "probability"
-    return "both" if family.has_extra_zeros else "density"
+    if not family.has_extra_zeros:
+        return "density"
+    return (
+        "density, with lumps at 0 and 1" if family.link.is_bounded else "density, with a lump at 0"
+    )
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,15 @@ def test_fits_that_cannot_be_compared_are_refused(table, line):
         bd.loo([line])
 
 
+@pytest.mark.parametrize("families", [("ordinal", "gaussian"), ("ordered_beta", "tweedie")])
+def test_a_lump_of_probability_is_not_compared_with_a_density(families):
+    cover = pd.DataFrame({"cover": [0, 0.1, 0.4, 1] * 8})
+    run = RUN | {"draws": 10, "tune": 10}
+    fits = {name: bd.GLM("cover ~ 1", family=name).fit(cover, **run) for name in families}
+    with pytest.raises(ValueError, match="different units"):
+        bd.loo(fits)
+
+
 def test_fits_by_species_are_compared_within_each(table):
     wide = table[:-1].rename(columns={"y": "oak"}).assign(fir=lambda rows: rows["t"] + 0.5)
     fits = {
