@@ -1,11 +1,12 @@
 """BART's other likelihoods on one core: beside its probit, beside dbarts 1.0, and at scale.
 
-python benchmarks/likelihoods.py [families] [forecasts] [tails] [logit] [million]
+python benchmarks/likelihoods.py [families] [further] [forecasts] [tails] [logit] [million]
 """
 
 import resource
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -30,12 +31,22 @@ def families():
     """Processor seconds and effective draws of four chains of the default length."""
     rows = []
     for count in (1000, 8000):
-        for name in LIKELIHOODS:
+        for name in (name for name in LIKELIHOODS if name not in PARAMETERS):
             model, table, new = case(name, count)
             idata, seconds = timed(partial(fit, table, model, chains=4))
             draws = effective_draws(bd.predict_draws(idata, new, scale="link").to_numpy())
             rows.append({"rows": count, "family": name, "seconds": seconds, "draws": draws})
     show(rows)
+
+
+def further():
+    """The processor time of the other families, over the probit's: one chain of 900 sweeps."""
+    seconds = {}
+    for count, name in product((1000, 8000), ("probit", *PARAMETERS)):
+        model, table, _ = case(name, count)
+        _, seconds[count, name] = timed(partial(fit, table, model, chains=1, tune=25, draws=35))
+    by_rows = pd.Series(seconds).unstack(0)
+    show((by_rows / by_rows.loc["probit"]).reset_index().to_dict("records"))
 
 
 def forecasts():
@@ -100,4 +111,4 @@ def million():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(million, families, forecasts, tails, logit, one_core=True)
+    main(million, families, further, forecasts, tails, logit, one_core=True)
