@@ -178,7 +178,7 @@ def scorable_fold(
     fit = with_sampling_bias(fit, table)
     held_out = HeldOut.of(fit, with_known_classes(fit, table), bridges_gaps=True)
     found = held_out.imputed(rng)
-    kept = found.is_scored & ~np.isnan(found.y)
+    kept = found.is_scored & ~np.isnan(found.y) & fit.design.usable(found.rows)
     return held_out.table.index.to_numpy()[kept], found[kept]
 
 
