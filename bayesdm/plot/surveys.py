@@ -1,11 +1,10 @@
-"""Plots of what surveys give: detection histories, and totals through time."""
+"""Plots of what surveys give: detection histories, and detection by distance."""
 
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from bayesdm.plot import layout, style
 
@@ -38,39 +37,6 @@ def histories(result: xr.Dataset, ax: Axes | None = None) -> Axes:
     ax.yaxis.set_major_formatter("{x:g}")
     ax.set_ylim(bottom=-0.5)
     ax.legend(frameon=False)
-    return ax
-
-
-def total(result: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """Plot `bayesdm.total` with its interval along its last dimension, such as the year.
-
-    Examples
-    --------
-    >>> import bayesdm as bd
-    >>> import pandas as pd
-    >>> tows = pd.DataFrame({"year": [2020, 2021] * 6, "kg": range(1, 13)})
-    >>> fit = bd.Linear("kg ~ C(year)").fit(tows, random_seed=1)
-    >>> bd.plot.total(bd.total(fit, tows, area=4, by="year", progressbar=False)).get_xlabel()
-    'year'
-    """
-    if "area" not in getattr(result, "variables", ()) or not result["mean"].dims:
-        raise TypeError("plot.total takes what bayesdm.total returns for several years or groups.")
-    *others, along = result["mean"].dims
-    ax, steps = style.axes(ax, (5.5, 3.6)), result[along].to_numpy()
-    is_ordered = steps.dtype.kind in "iufM"
-    places = steps if is_ordered else list(map(style.plain_text, steps))
-    series = layout.series_of(result[["mean", "lower", "upper"]], others)
-    for one, name, colour in series:
-        ax.vlines(places, one["lower"], one["upper"], color=colour, linewidth=1.5)
-        ax.plot(places, one["mean"], "o-" if is_ordered else "o", color=colour, label=name)
-    if steps.dtype.kind in "iu":
-        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    ax.set_xlabel(style.plain_text(along))
-    layout.label_axis(ax.yaxis, "Total", result.attrs)
-    ax.yaxis.set_major_formatter("{x:,.10g}")
-    ax.set_ylim(bottom=min(0, ax.get_ylim()[0]))
-    if others:
-        ax.legend(title=style.plain_text(", ".join(map(str, others))), frameon=False)
     return ax
 
 

@@ -4,15 +4,19 @@ import operator
 from collections.abc import Iterable
 from functools import reduce
 
+import numpy as np
 import xarray as xr
 
 from bayesdm.formula.design import Design
+from bayesdm.formula.rows import Rows
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.support.labels import listing
 
 # Coasts differ a little between sources. Regions that differ by more than this share are not one.
 NEGLIGIBLE_SHARE = 0.005
 AREA_REMEDY = "give area= a layer of the cells' areas that is NaN wherever a cell is to be left out"
+# A layer may have this many times the share of gaps that training had, by chance.
+_GAP_RATIO = 2
 
 
 def maps_among(layers: xr.Dataset, names: Iterable[str]) -> dict[str, xr.DataArray]:
@@ -50,6 +54,25 @@ def cell_areas(design: Design, layers: xr.Dataset, area: float | str | None = No
     varying = [name for name, layer in predictors.items() if not _is_uniform(layer)]
     inside = cells_with_values(layers, varying) if varying else _common_footprint(layers)
     return xr.where(inside, areas, float("nan")).variable
+
+
+def require_usual_gaps(design: Design, training: Rows, layers: xr.Dataset, areas: xr.Variable) -> None:
+    """Refuse to predict across a layer's gaps if they are far commoner than in training."""
+    predictors = design.predictors
+    bridged = [p.name for p in predictors if p.may_be_missing and not p.has_rare_gaps]
+    inside = xr.DataArray(areas.notnull())
+    for layer in maps_among(layers, set(design.names) - set(bridged)).values():
+        inside = inside & layer.notnull()
+    for name, layer in maps_among(layers, bridged).items():
+        always = layer.isnull().all(extra_dims(layer))
+        share = float((always & inside).mean() / inside.mean())
+        usual = np.isnan(training.x[design.position(name)]).mean()
+        if share > _GAP_RATIO * usual:
+            raise ValueError(
+                f"{name!r} is missing in {share:.0%} of the cells, but in {usual:.0%} of the "
+                "training rows, so those cells may lie outside the region, as land does for a "
+                f"fish. To say which cells to sum, {AREA_REMEDY}."
+            )
 
 
 def _footprint(layer: xr.DataArray) -> xr.DataArray:

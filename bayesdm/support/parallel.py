@@ -58,17 +58,21 @@ def run_threads[T, R](
     cores: int | None = None,
     progressbar: bool = False,
     description: str = "Working",
+    receive: Callable[[R], Any] = lambda result: result,
 ) -> list[R]:
-    """`work` on each item, in order, in this process. An error or Ctrl-C abandons the rest."""
+    """`work` on each item, in order, in this process. An error or Ctrl-C abandons the rest.
+
+    The calling thread passes each result through `receive` in turn, so large ones need not be kept.
+    """
     workers = min(core_count(cores), len(items))
     if workers <= 1:
-        return _gather(map(work, items), len(items), progressbar, description)
+        return _gather(map(receive, map(work, items)), len(items), progressbar, description)
     abandoned, context = threading.Event(), copy_context()
     context.run(_ABANDONED.set, (*_ABANDONED.get(), abandoned))
     with ThreadPoolExecutor(workers) as pool:
         try:
             results = pool.map(lambda item: context.copy().run(work, item), items)
-            return _gather(results, len(items), progressbar, description)
+            return _gather(map(receive, results), len(items), progressbar, description)
         finally:
             abandoned.set()
             pool.shutdown(cancel_futures=True)
