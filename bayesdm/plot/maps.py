@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
@@ -17,6 +18,7 @@ from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.plot import style
+from bayesdm.plot.gridding import gridded
 from bayesdm.plot.layout import BAR_LETTERS, MOST_PANELS, wrapped
 from bayesdm.plot.names import mean_name, sentence
 from bayesdm.records.occurrences import read_occurrences
@@ -24,23 +26,31 @@ from bayesdm.support.labels import layer_levels, listing
 
 MOST_PIXELS = 1200  # along either side; a page shows no more
 MAP_SIZE = (5.2, 4.0)
+# More times than this get small panels, which share a colour bar.
+_MOST_LARGE_STEPS, _SMALL_MAP_SIZE = 4, (2.5, 2.1)
+_WIDEST_LOG_SCALE = 1e4
 _MOST_LEGEND_ROWS = 18
 _RANGE_COLOURS = {"outside": "0.87", "inside": style.GREEN}  # the usual blue would read as sea
 
 
 def map(
-    result: xr.Dataset | xr.DataArray,
+    result: xr.Dataset | xr.DataArray | pd.DataFrame,
     ax: Any = None,
     points: Any = None,
     limits: Mapping[str, Sequence[float]] | None = None,
+    *,
+    grid: pd.DataFrame | None = None,
+    by: str | Sequence[str] | None = None,
+    log: bool = False,
 ) -> Any:
     """Map a prediction's mean beside the width of its interval, or map any layers.
 
     Parameters
     ----------
     result
-        What `predict` returns for layers, a single DataArray, or a Dataset of layers. A time or
-        scenario dimension gives a panel for each value, on one colour scale; 24 panels at most.
+        What `predict` returns, a single DataArray, a Dataset of layers, or a table of cells with
+        their coordinates. A time or scenario gives a panel for each value, on one colour scale;
+        24 panels at most. A prediction of more than 12 steps shows its means alone.
     ax
         One Axes for each panel. Given a single Axes, a prediction shows its mean alone.
     points
@@ -49,6 +59,13 @@ def map(
     limits
         The ends of a prediction's colour scales, so that several figures can share them, as in
         ``{"mean": (0, 1), "width": (0, 0.5)}``.
+    grid
+        The table of cells that `result` was predicted for, if it was not for layers.
+    by
+        The columns of a table that get a panel for each value. By default it is the year or other
+        time, if each cell has several rows.
+    log
+        Whether the colour scales are logarithmic. They span four powers of ten at most.
 
     Returns
     -------
@@ -62,14 +79,22 @@ def map(
     >>> bd.plot.map(layers["bio1"]).get_ylabel()
     'Latitude (°)'
     """
-    layers = decimated(result)
+    if isinstance(result, pd.DataFrame) or "obs" in result.dims:
+        result = gridded(result, grid, by)
+    elif grid is not None or by is not None:
+        raise ValueError("grid= and by= are for a table. Layers have their own cells and times.")
+    layers, ends = decimated(result), {}
     if {"mean", "lower", "upper"} <= set(layers):
-        shown = mean_and_width(layers, with_width=not isinstance(ax, Axes))
-        for name, (_, options) in zip(("mean", "width"), shown, strict=False):
-            if name in (limits := limits or {}):
-                options["vmin"], options["vmax"] = limits[name]
+        has_room = 2 * _steps(layers["mean"]) <= MOST_PANELS and not isinstance(ax, Axes)
+        shown = mean_and_width(layers, with_width=has_room)
+        ends = {i: (limits or {}).get(name) for i, name in enumerate(("mean", "width"))}
     else:
         shown = [(layer, {}) for layer in layers.values()]
+    for position, (layer, options) in enumerate(shown):
+        if log and not layer_levels(layer):
+            options |= {"norm": _log_scale(layer, ends.get(position)), "vmin": None, "vmax": None}
+        elif (given := ends.get(position)) is not None:
+            options["vmin"], options["vmax"] = given
     drawn = draw_panels(shown, ax)
     if points is not None:
         # White dots show on a dark colour scale, but look like gaps among categories.
@@ -78,15 +103,29 @@ def map(
     return drawn
 
 
+def _steps(layer: xr.DataArray) -> int:
+    return layer.size // (layer.sizes["y"] * layer.sizes["x"])
+
+
+def _log_scale(layer: xr.DataArray, ends: Sequence[float] | None) -> LogNorm:
+    low, high = (float(layer.min()), float(layer.max())) if ends is None else ends
+    if not (low >= 0 and high > 0):
+        raise ValueError("A logarithmic colour scale needs values above zero. Leave out log=True.")
+    is_given = ends is not None and low > 0
+    return LogNorm(low if is_given else max(low, high / _WIDEST_LOG_SCALE), high)
+
+
 def draw_panels(shown: list[tuple[xr.DataArray, dict]], ax: Any = None) -> Any:
     """Draw layers, each with its options for `draw_map`, with a panel for each time or scenario."""
-    count = sum(layer.size // (layer.sizes["y"] * layer.sizes["x"]) for layer, _ in shown)
+    count = sum(_steps(layer) for layer, _ in shown)
     if count > MOST_PANELS:
         dims = dict.fromkeys(dim for layer, _ in shown for dim in extra_dims(layer))
         raise ValueError(
             f"That would be {count} maps, and {MOST_PANELS} is the most. Choose fewer variables, "
             f"or choose with .sel() among {listing(dims) or 'them'}."
         )
+    if ax is None and min(_steps(layer) for layer, _ in shown) > _MOST_LARGE_STEPS:
+        return _draw_small_panels(shown)
     maps = [facet for layer, options in shown for facet in _facets(layer, options)]
     per_layer = count // len(shown)
     columns = per_layer if 1 < per_layer <= 4 else 2 if count == 4 else 3
@@ -96,6 +135,34 @@ def draw_panels(shown: list[tuple[xr.DataArray, dict]], ax: Any = None) -> Any:
         if title:
             panel.set_title(title)
     return style.one_or_array(panels)
+
+
+def _draw_small_panels(shown: list[tuple[xr.DataArray, dict]]) -> np.ndarray:
+    """A block of panels for each layer, with one colour bar beside it."""
+    steps = max(_steps(layer) for layer, _ in shown)
+    columns = min((5, 4, 3), key=lambda columns: -steps % columns if steps <= 4 * columns else 9)
+    rows, (width, height) = -(-steps // columns), _SMALL_MAP_SIZE
+    size = (width * columns + 1.5, height * rows * len(shown))
+    figure, panels = plt.figure(figsize=size, layout="constrained"), []
+    places = figure.add_gridspec(rows * len(shown), columns)
+    for block, (layer, options) in enumerate(shown):
+        own = []
+        for step, (facet, title, look) in enumerate(_facets(layer, options)):
+            own.append(panel := figure.add_subplot(places[block * rows * columns + step]))
+            has_legend = bool(layer_levels(layer)) and step == columns - 1
+            image = draw_map(facet, panel, **look | {"colorbar": has_legend})
+            panel.set_title(title, fontsize="medium")
+            panel.tick_params(labelsize="x-small")
+            if step % columns:
+                panel.set(ylabel="", yticklabels=[])
+            if step + columns < _steps(layer):
+                panel.set(xlabel="", xticklabels=[])
+        if not layer_levels(layer):
+            label = options.get("label") or style.axis_label(layer.name, layer.attrs)
+            extend = _overrun(layer.values, image.norm)
+            figure.colorbar(image, ax=own, label=label, extend=extend, shrink=0.8, pad=0.02)
+        panels += own
+    return np.array(panels)
 
 
 def draw_map(
@@ -129,6 +196,8 @@ def draw_map(
         if colorbar:
             _legend(ax, patches, label)
     else:
+        if isinstance(norm, LogNorm):  # Zero would be drawn as a gap.
+            values = np.where(values <= 0, np.finfo("f4").tiny, values)
         image = ax.imshow(values, cmap=cmap, vmin=vmin, vmax=vmax, norm=norm, **placing)
         if colorbar:
             bar = ax.inset_axes((1.03, 0, 0.04, 1))
@@ -139,7 +208,7 @@ def draw_map(
 
 def _overrun(values: np.ndarray, norm: Any) -> str:
     """The ends of a colour bar that some cells lie beyond."""
-    slack = 1e-6 * (norm.vmax - norm.vmin)
+    slack = 1e-6 * min(norm.vmax - norm.vmin, norm.vmin if isinstance(norm, LogNorm) else np.inf)
     is_below, is_above = (values < norm.vmin - slack).any(), (values > norm.vmax + slack).any()
     if is_below:
         return "both" if is_above else "min"

@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -106,3 +107,45 @@ def test_cells_just_beyond_the_training_range_look_unlike_those_just_within():
     novel, familiar = mess.images[0].to_rgba(layer.values)[0, :, :3]
     assert np.linalg.norm(novel - familiar) > 0.6
     assert [text.get_text() for text in predictor.get_legend().get_texts()] == ["none", "heat"]
+
+
+def yearly_table(years):
+    cells = TRUTH.rename("value").to_dataframe()[["value"]].dropna().reset_index()
+    stacked = pd.concat([cells.assign(year=y, value=cells["value"] * y) for y in years])
+    return stacked.rename(columns={"x": "lon", "y": "lat"}).sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("west", [0, 172])
+def test_a_table_of_cells_is_drawn_as_its_layers_are_on_one_logarithmic_scale(west):
+    table = yearly_table(range(1, 7)).assign(lon=lambda t: (t["lon"] + west + 180) % 360 - 180)
+    panels, inside = bd.plot.map(table, log=True), TRUTH.dropna("x", how="all").dropna("y", how="all")
+    for year, panel in enumerate(panels, 1):
+        np.testing.assert_allclose(shown(panel), year * inside, atol=1e-30, rtol=1e-6)
+        top = 6 * TRUTH.max().item()
+        assert panel.images[0].norm([top / 100, top]).tolist() == pytest.approx([0.5, 1])
+        assert panel.get_title() == f"year = {year}"
+    assert panels[0].images[0].get_extent()[0] == pytest.approx(inside["x"].min() - 0.25 + west)
+    assert len(panels[0].figure.axes) == 7
+
+
+def test_a_prediction_for_a_table_is_placed_by_that_table():
+    table = yearly_table([1, 2]).reset_index(drop=True)
+    values = table["value"].rename_axis("obs").to_xarray()
+    result = xr.Dataset({"mean": values, "lower": 0.8 * values, "upper": values})
+    panels = bd.plot.map(result, grid=table)
+    np.testing.assert_allclose(shown(panels[3]), 0.4 * shown(panels[0]), atol=1e-6)
+    for grid, message in ((None, "Pass that table"), (table[::-1], "same rows in order")):
+        with pytest.raises(ValueError, match=message):
+            bd.plot.map(result, grid=grid)
+    with pytest.raises(ValueError, match="Several rows are at one place"):
+        bd.plot.map(table.drop(columns="year"))
+
+
+def test_cells_in_no_rows_and_columns_each_cover_their_own_place():
+    square = np.add.outer(np.arange(12), 1j * np.arange(9)).ravel() * np.exp(0.4j)
+    ax = bd.plot.map(pd.DataFrame({"x": square.real, "y": square.imag, "id": range(108)}))
+    (west, east, south, north), image = ax.images[0].get_extent(), shown(ax)
+    row = ((north - square.imag) / (north - south) * image.shape[0]).astype(int)
+    column = ((square.real - west) / (east - west) * image.shape[1]).astype(int)
+    assert image[row, column].tolist() == list(range(108))
+    assert 108 < np.isfinite(image).mean() * (east - west) * (north - south) < 125
