@@ -9,6 +9,7 @@ from .forecasts import forecast_summary as forecast_summary
 from .forecasts import shelf_life as shelf_life
 from .forecasts import variance as variance
 from .groups import group_intercepts as group_intercepts
+from .leads import skill_by_lead as skill_by_lead
 from .maps import map as map
 from .predictors import background as background
 from .priors import prior_posterior as prior_posterior
@@ -23,7 +24,11 @@ from .scores import roc as roc
 from .scores import tss as tss
 from .surveys import detection_function as detection_function
 from .surveys import histories as histories
-from .surveys import total as total
+from .totals import area_occupied as area_occupied
+from .totals import center_of_gravity as center_of_gravity
+from .totals import indices as indices
+from .totals import range_edges as range_edges
+from .totals import total as total
 from .transfer_maps import novelty as novelty
 from .transfer_maps import range_change as range_change
 from .tree import cart_tree as cart_tree

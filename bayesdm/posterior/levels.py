@@ -61,8 +61,11 @@ def for_each_level[F: Callable[..., Any]](analysis: F) -> F:
         if not has_levels(idata):
             return analysis(idata, *args, **keywords)
         given = signature.bind(idata, *args, **keywords).arguments
-        if given.get("by") == idata.attrs["by"]:  # The levels give that dimension already.
-            del given["by"]
+        if asked := given.get("by"):  # The levels give their own dimension already.
+            if asked == idata.attrs["by"]:
+                del given["by"]
+            elif not isinstance(asked, str):
+                given["by"] = [name for name in asked if name != idata.attrs["by"]]
         names = [name for name in data_names if given.get(name) is not None]
         data = [given[name] for name in names]
         if data and given.get("group") is not None:

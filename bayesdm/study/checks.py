@@ -9,6 +9,7 @@ import pandas as pd
 from bayesdm.formula.factors import product_name
 from bayesdm.formula.matrix import INTERCEPT
 from bayesdm.formula.parsing import Formula, parse_formula
+from bayesdm.formula.terms.varying import Varying
 from bayesdm.posterior.new_data import time_gives
 from bayesdm.study.mistakes import Key, Mistakes
 from bayesdm.study.models import ModelPart, parts_of
@@ -52,8 +53,8 @@ class Checks:
             self._require((*key, "fixed"), fixed, columns, "layer or column")
         if not study.validation:
             return
-        if study.validation.column:
-            self._require(("validation", "column"), [study.validation.column], columns, "column")
+        for setting, name in study.validation.given("column", "by_lead").items():
+            self._require(("validation", setting), [name], columns, "column")
         if len(plan.responses) > 1:
             message = f"Models are compared on one response, not {listing(plan.responses)}."
             self.mistakes.add(("validation",), message)
@@ -190,4 +191,5 @@ def _without_bias(formula: Formula) -> Formula:
 def _needed_layers(formula: Formula) -> list[str]:
     """A field reads the coordinates, which every grid has."""
     others = (n for term in formula.terms if term.role != "field" for n in term.needed_columns)
-    return list(dict.fromkeys([*formula.predictors, *others]))
+    times = (n for term in formula.terms if isinstance(term, Varying) for n in term.time_columns)
+    return list(dict.fromkeys([*formula.predictors, *others, *times]))

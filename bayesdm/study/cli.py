@@ -55,6 +55,9 @@ def init(
     y: Annotated[str | None, Option(help="The column of latitudes or northings.")] = None,
     crs: Annotated[str | None, Option(help="The CRS of the records, such as EPSG:32611.")] = None,
     layers_crs: Annotated[str | None, Option(help="The CRS of layers that record none.")] = None,
+    amount: Annotated[
+        str | None, Option(help="A survey's column of counts or densities, to model those.")
+    ] = None,
     like: Like = None,
     area: Area = None,
     sheet: Annotated[str | None, Option(help="The sheet or GIS layer of the records.")] = None,
@@ -74,6 +77,7 @@ def init(
         if occurrences and layers:
             reading = {"x": x, "y": y, "crs": crs, "sheet": sheet}
             reading |= {"decimal": decimal, "encoding": encoding}
+            reading |= {"presence": amount, "keep": [amount]} if amount else {}
             opening = {"crs": layers_crs, "like": like, "area": area}
             echo(write_study_file(out, occurrences, layers, reading, opening, overwrite))
         else:

@@ -1,9 +1,8 @@
-"""The steps that only some models have: those of a field, of detection, and of a total."""
+"""The steps that only some models have: those of a field, and of detection."""
 
 from functools import partial
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
@@ -15,16 +14,17 @@ from bayesdm.posterior.units import ObservedUnits
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.study.periods import last_period, period_labels
+from bayesdm.study.periods import last_period
 
 
 def field(
     out: Output, idata: xr.DataTree, layers: xr.Dataset, component: str | None, options: RunOptions
 ) -> None:
-    """The field alone, on the link scale. It is the same at every time."""
+    """The field alone, on the link scale. One that changes is mapped at the layers' last time."""
     settings = options.some("random_seed", "ci_prob")
     analysis = partial(bd.predict_field, idata, component=component, **settings)
-    _, shown = mapped(out, analysis, last_period(layers).drop_vars(extra_dims(layers)))
+    last, changes = last_period(layers), Fit(idata).design.timelines
+    _, shown = mapped(out, analysis, last if changes else last.drop_vars(extra_dims(layers)))
     draw_maps(out, options, bd.plot.map, shown)
 
 
@@ -54,13 +54,3 @@ def _share_found(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
         curve = bd.detection_function(idata, options.ci_prob)
         out.table(curve[list(STATISTICS)].to_dataframe().reset_index())
         out.figure(partial(bd.plot.detection_function, curve))
-
-
-def total(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
-    result = out.noted(bd.total, **options.some("ci_prob", "random_seed"))(idata, layers)
-    dims = extra_dims(layers)
-    names = (*STATISTICS, "median", "area")
-    columns = {name: result[name].transpose(*dims).values.ravel() for name in names}
-    out.note(rows=out.table(pd.DataFrame({"at": period_labels(layers)} | columns)))
-    if dims:
-        out.figure(partial(bd.plot.total, result))

@@ -22,6 +22,7 @@ from bayesdm.support.labels import layer_levels
 
 _EXAMPLE_FOLDER = "example_data"
 _CHANGING = ["bio1", "bio12"]
+_FEWEST_YEARS = 3
 
 
 def write_study_file(
@@ -52,6 +53,10 @@ def write_study_file(
     species_column = likely_species_column(rows)
     species = species_names(rows[species_column]).nunique() if species_column else 0
     summary = _summary(len(rows), table, layers, species)
+    years = _surveyed_years(table) if is_survey else []
+    amount, terms = reading.get("presence"), _further_terms(is_survey, years)
+    if amount and not is_survey:
+        raise ValueError(f"{amount!r} is never zero, so these are no survey. Leave out --amount.")
     loader = jinja2.PackageLoader("bayesdm.study")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
     environment.filters["toml"] = _toml
@@ -63,8 +68,11 @@ def write_study_file(
         species_column=species_column,
         is_survey=is_survey,
         rasters=[_seen_from(out, source) for source in rasters],
-        formula=_formula([quoted(str(name)) for name in layers], is_survey),
-        curved=_formula([_curved(str(name), layers[name]) for name in layers], is_survey),
+        years=years,
+        has_times="time" in layers.dims,
+        family=_family(table[amount]) if amount else None,
+        formula=_formula(amount, [*(quoted(str(name)) for name in layers), *terms]),
+        curved=_formula(amount, [*(_curved(str(name), layers[name]) for name in layers), *terms]),
         opening={
             key: value if key == "crs" else _seen_from(out, value)
             for key, value in opening.items()
@@ -118,9 +126,29 @@ def _summary(read: int, table: pd.DataFrame, layers: xr.Dataset, species: int) -
     )
 
 
-def _formula(terms: list[str], is_survey: bool) -> str:
+def _surveyed_years(table: pd.DataFrame) -> list[int]:
+    """Empty, unless every row has one and there are enough to learn how the years differ."""
+    if "year" not in table or table["year"].isna().any():
+        return []
+    years = sorted(map(int, table["year"].unique()))
+    return years if len(years) >= _FEWEST_YEARS else []
+
+
+def _further_terms(is_survey: bool, years: list[int]) -> list[str]:
     """Presences alone get no field, which would take up where people looked."""
-    return f"presence ~ {' + '.join([*terms, 'field()'] if is_survey else terms)}"
+    if not is_survey:
+        return []
+    return ["(1|year)", "field()", "field(time=year)"] if years else ["field()"]
+
+
+def _family(amounts: pd.Series) -> str:
+    if amounts.dtype.kind not in "iuf":
+        raise ValueError(f"--amount takes a column of numbers, and {amounts.name!r} holds text.")
+    return "tweedie" if (amounts % 1 > 0).any() else "negative_binomial"
+
+
+def _formula(amount: str | None, terms: list[str]) -> str:
+    return f"{quoted(amount or 'presence')} ~ {' + '.join(terms)}"
 
 
 def _curved(name: str, layer: xr.DataArray) -> str:

@@ -135,6 +135,7 @@ class Validation(Section):
     folds: Annotated[int, Field(ge=2)] = 5
     column: str | None = None
     block_km: Positive | None = None
+    by_lead: Text | None = None
     sampling: SamplingSection = SamplingSection()
 
 

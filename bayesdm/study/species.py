@@ -10,7 +10,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.models.levels import constant_presence
-from bayesdm.study import analyses, changes, components, fingerprints, fitting, mapping
+from bayesdm.study import analyses, changes, components, fingerprints, fitting, mapping, years
 from bayesdm.study.calls import Calls
 from bayesdm.study.folder import Record
 from bayesdm.study.mapping import Limits
@@ -89,6 +89,13 @@ class SpeciesStudy:
                 self._project(main, name, limits[main.name])
         if fits and plan.study.validation:
             self._compare(fits, table, digest)
+        if main and (section := plan.study.validation) and section.by_lead:
+            self.steps.run(
+                (main.name, "skill by lead"),
+                f"{main.folder}/skill-by-lead",
+                [digest, main.model.to_dict(), section.given(), self.options.ci_prob],
+                lambda out: years.skill_by_lead(out, main.model, table, section, self.options),
+            )
 
     def _selected(
         self, name: str, folder: str, table: pd.DataFrame, digest: str
@@ -208,7 +215,7 @@ class SpeciesStudy:
             main.run(("novelty",), needs, mapping.novelty, layers, options)
 
     def _map_parts(self, main: _Fitted, layers: xr.Dataset) -> None:
-        """What lies within the main map: a hurdle's two parts, any field, and the total."""
+        """What lies within the main map: a hurdle's two parts, any field, and the indices."""
         options, is_product = self.options, bool(main.model.mapped_parts)
         needs = [options.ci_prob, self.digests.layers]
         for name in main.model.mapped_parts:
@@ -230,8 +237,12 @@ class SpeciesStudy:
             arguments = mapping.partial_prediction, layers, options, {"include_field": False}
             main.run(("without field",), needs, *arguments, file="map-without-field")
         wanted = self.plan.study.interpretation.total
-        if is_product if wanted is None else wanted:
-            main.run(("total",), needs, components.total, layers, options)
+        changes = bool(years.changing_times(main.model))
+        if changes:
+            main.run(("map by year",), needs, years.yearly_maps, layers, options)
+        adds_up = not main.facts["is_relative"] and "spatial_ref" in layers.coords
+        if (is_product or (changes and adds_up)) if wanted is None else wanted:
+            main.run(("total",), needs, years.indices, layers, options)
 
     def _interpret_parts(self, main: _Fitted) -> None:
         """The curves of a hurdle's two parts; or those of detection, and its check."""

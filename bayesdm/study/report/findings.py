@@ -159,6 +159,19 @@ def _total(results: Results) -> Iterator[Statement]:
         )
         response = results.fit["response"]
         yield Statement(f"The total of {response} times area in km² is {totals}.", "total")
+    if moved := results.facts("total").get("moved_km"):
+        steps = series(_distance(results, row, axis) for axis, row in moved.items())
+        yield Statement(
+            f"From {rows[0]['at']} to {rows[-1]['at']}, its centre of gravity moved {steps}.",
+            "total",
+        )
+
+
+def _distance(results: Results, row: Facts, axis: str) -> str:
+    if row["mean"] < 0:
+        row = {"mean": -row["mean"], "lower": -row["upper"], "upper": -row["lower"]}
+        axis = {"east": "west", "north": "south"}[axis]
+    return _estimate(results, row, f"km {axis}")
 
 
 def _projections(results: Results) -> Iterator[Statement]:
