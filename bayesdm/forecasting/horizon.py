@@ -13,12 +13,11 @@ from bayesdm.forecasting.horizon_rule import apply_rule
 from bayesdm.forecasting.horizon_text import summary_text, time_text
 from bayesdm.formula.columns import level_positions
 from bayesdm.support.labels import with_levels
-from bayesdm.support.times import as_times
+from bayesdm.support.times import YEAR, as_times
 from bayesdm.support.warning import warn
 
 CAUSES = ("not reached", "width", "range")
 BINARY_THRESHOLD = 0.5
-_YEAR = np.timedelta64(31_557_600, "s")
 _RESULTS = {
     "horizon": "Horizon",
     "at_least_until": "Useful at least until",
@@ -231,11 +230,11 @@ def _horizons(
     """Apply the rule along time, a chunk of cells at a time if the forecast is lazy."""
     times = ratio[time].to_numpy()
     are_dates = times.dtype.kind == "M"
-    numbers = (times - times[0]) / _YEAR if are_dates else times.astype(float)
+    numbers = (times - times[0]) / YEAR if are_dates else times.astype(float)
     arrays = xr.apply_ufunc(
         apply_rule,
         *(a.chunk({time: -1}) if a.chunks else a for a in (ratio, error, beyond)),
-        (origin - times[0]) / _YEAR if are_dates else origin,
+        (origin - times[0]) / YEAR if are_dates else origin,
         kwargs={"times": numbers, **rule},
         input_core_dims=[[time], [time], [time], []],
         output_core_dims=[[]] * len(_RESULTS),
@@ -248,7 +247,7 @@ def _horizons(
         if are_dates and name in ("shelf_life", "horizon_mcse"):
             attrs["units"] = "years"
         elif are_dates and name != "cause":
-            seconds = (array * _YEAR.astype(float)).round()
+            seconds = (array * YEAR.astype(float)).round()
             dates = times[0] + seconds.fillna(0).astype("int64") * np.timedelta64(1, "s")
             array = dates.where(seconds.notnull())
         result[name] = array.drop_attrs(deep=False).assign_attrs(attrs)

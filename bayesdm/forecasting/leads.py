@@ -17,10 +17,9 @@ from bayesdm.posterior.new_data import with_index_columns
 from bayesdm.posterior.spacing import evenly_spaced
 from bayesdm.posterior.summary import check_probability
 from bayesdm.support.parallel import run_tasks
-from bayesdm.support.times import as_times
+from bayesdm.support.times import YEAR, as_times
 
 MOST_ORIGINS = 4
-_YEAR = np.timedelta64(31_557_600, "s")
 # Two dates this share of a year more than whole years apart, as across a leap day, count as whole.
 _LEAP = 0.003
 
@@ -157,7 +156,7 @@ def _scores(
     scores = scores.assign(ratio=life["ratio"], is_useful=life["cause"] == "not reached")
     rows = scores.to_dataframe().reset_index().dropna(subset="pit")
     lead = rows[time] - origin
-    lead = np.ceil(lead / _YEAR - _LEAP).clip(1) if lead.dtype.kind == "m" else lead.round(6)
+    lead = np.ceil(lead / YEAR - _LEAP).clip(1) if lead.dtype.kind == "m" else lead.round(6)
     rows = rows[list(scores)].assign(lead=lead, origin=origin)
     rows.attrs = {"threshold": life.attrs["threshold"]}
     return rows

@@ -10,9 +10,8 @@ from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.variables import Variables
 from bayesdm.numeric.processes import rounded_steps
-from bayesdm.support.times import as_times
+from bayesdm.support.times import YEAR, as_times
 
-_YEAR = np.timedelta64(31_557_600, "s")
 # Where times are typically from one to this many units apart, as years are, a step is one unit.
 _MOST_UNIT_STEPS = 10
 # A number this near to a fitted time, as a share of its size, is that time in float32.
@@ -103,7 +102,7 @@ class Timeline:
                 values = pd.to_datetime(values, format="ISO8601", utc=True)
         times = as_times(values, self.column)
         if times.dtype.kind == "M":
-            return (times - np.datetime64("1970-01-01")) / _YEAR, True
+            return (times - np.datetime64("1970-01-01")) / YEAR, True
         if np.isinf(times).any():
             raise ValueError(f"{self.column!r} has infinite values. Correct them.")
         return times.astype(float), False

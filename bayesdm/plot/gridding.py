@@ -37,7 +37,9 @@ def gridded(result: Any, grid: pd.DataFrame | None, by: str | Sequence[str] | No
         by = times[:1] if len(places) < len(grid) else []
     names = [by] if isinstance(by, str) else list(by)
     require_columns(grid, names)
-    keys = pd.MultiIndex.from_arrays([*(grid[n].to_numpy() for n in names), place], names=[*names, "_"])
+    keys = pd.MultiIndex.from_arrays(
+        [*(grid[n].to_numpy() for n in names), place], names=[*names, "_"]
+    )
     if keys.has_duplicates:
         raise ValueError(
             f"Several rows are at one place. Name what tells them apart with by=, among "
@@ -100,6 +102,9 @@ def _even_lines(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     gaps = np.diff(distinct)
     steps = np.round(gaps / gaps.min()).sum()
     position = (values - distinct[0]) / np.ptp(distinct) * steps
-    if steps > _MOST_PIXELS_PER_CELL * len(values) or abs(position - position.round()).max() > SLACK:
+    if (
+        steps > _MOST_PIXELS_PER_CELL * len(values)
+        or abs(position - position.round()).max() > SLACK
+    ):
         return None
     return np.linspace(distinct[0], distinct[-1], int(steps) + 1), position.round().astype(int)

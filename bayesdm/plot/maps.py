@@ -150,7 +150,7 @@ def _draw_small_panels(shown: list[tuple[xr.DataArray, dict]]) -> np.ndarray:
         for step, (facet, title, look) in enumerate(_facets(layer, options)):
             own.append(panel := figure.add_subplot(places[block * rows * columns + step]))
             has_legend = bool(layer_levels(layer)) and step == columns - 1
-            image = draw_map(facet, panel, **look | {"colorbar": has_legend})
+            image = draw_map(facet, panel, colorbar=has_legend, **look)
             panel.set_title(title, fontsize="medium")
             panel.tick_params(labelsize="x-small")
             if step % columns:
@@ -208,8 +208,8 @@ def draw_map(
 
 def _overrun(values: np.ndarray, norm: Any) -> str:
     """The ends of a colour bar that some cells lie beyond."""
-    slack = 1e-6 * min(norm.vmax - norm.vmin, norm.vmin if isinstance(norm, LogNorm) else np.inf)
-    is_below, is_above = (values < norm.vmin - slack).any(), (values > norm.vmax + slack).any()
+    low, high = norm.inverse([-1e-6, 1 + 1e-6])
+    is_below, is_above = (values < low).any(), (values > high).any()
     if is_below:
         return "both" if is_above else "min"
     return "max" if is_above else "neither"

@@ -108,7 +108,9 @@ def indices(result: xr.DataTree, ax: Any = None) -> np.ndarray:
 
 def _require(result: Any, name: str, is_of_that_kind: bool) -> None:
     if not (is_of_that_kind and "draws" in getattr(result, "variables", ()) and _steps(result)):
-        raise TypeError(f"plot.{name} takes what bayesdm.{name} returns for several years or groups.")
+        raise TypeError(
+            f"plot.{name} takes what bayesdm.{name} returns for several years or groups."
+        )
 
 
 def _steps(result: xr.Dataset) -> list[Hashable]:

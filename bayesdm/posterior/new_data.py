@@ -114,10 +114,14 @@ def over_region[D: NewData](design: Design, new: D, options: Options) -> D:
     return new
 
 
+def names_a_time(name: str) -> bool:
+    return _TIME_WORD.search(name) is not None
+
+
 def is_time(design: Design, name: str) -> bool:
-    """Whether a column holds times, going by its name or by the labels of its groups."""
+    """Whether a column holds times, going by its name, its terms or its groups' labels."""
     has_times = (_has_labels_like(design, name, pattern) for pattern in (_CALENDAR_YEAR, _DATE))
-    return _TIME_WORD.search(name) is not None or any(has_times)
+    return names_a_time(name) or any(t.column == name for t in design.timelines) or any(has_times)
 
 
 def require_yearly_groups(design: Design, new: NewData) -> None:

@@ -56,7 +56,9 @@ def cell_areas(design: Design, layers: xr.Dataset, area: float | str | None = No
     return xr.where(inside, areas, float("nan")).variable
 
 
-def require_usual_gaps(design: Design, training: Rows, layers: xr.Dataset, areas: xr.Variable) -> None:
+def require_usual_gaps(
+    design: Design, training: Rows, layers: xr.Dataset, areas: xr.Variable
+) -> None:
     """Refuse to predict across a layer's gaps if they are far commoner than in training."""
     predictors = design.predictors
     bridged = [p.name for p in predictors if p.may_be_missing and not p.has_rare_gaps]

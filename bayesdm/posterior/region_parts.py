@@ -88,8 +88,10 @@ def _of_table(
 ) -> Region:
     if area is None:
         raise ValueError("A table does not say how large its cells are. Give area=, such as 4.")
-    table, cells = _with_own_group(fit, table), over_region(fit.design, table, fit.options)
+    table = _with_own_group(fit, table)
     times = _surveyed_times(fit, by, table)
+    table = table.assign(**{name: values[-1] for name, values in times.items()})
+    cells = over_region(fit.design, table, fit.options.replace(group=None))
     own = [name for name in by if name not in times]
     require_columns(table, [*own, area] if isinstance(area, str) else own)
     extra: dict[str, Any] = {AREA: encode_numbers(cells[area]) if isinstance(area, str) else area}
@@ -113,7 +115,8 @@ def _of_table(
         piece = cells.iloc[index].assign(**when, **values)
         return encode_table(fit.design, piece, list(extra)), Counter()
 
-    template, pieces = _template({name: labels[name] for name in by}), []
+    template = _template({name: labels[name] for name in by})
+    pieces: list[list[Piece]] = []
     for position in np.ndindex(template.shape):
         at = dict(zip(by, position, strict=True))
         code = np.ravel_multi_index([at[name] for name in own], [len(levels[name]) for name in own])
@@ -123,8 +126,7 @@ def _of_table(
         pieces.append([partial(read, index[i : i + _CELLS_PER_PIECE], when) for i in starts])
     strata = [name for name in own if not is_time(fit.design, name)]
     coordinates = tuple(pd.unique(extra[name]) for name in (EAST, NORTH) if with_places)
-    dated = table.assign(**{name: values[0] for name, values in times.items()})
-    return Region(dated, template, pieces, strata, coordinates, crs)
+    return Region(table, template, pieces, strata, coordinates, crs)
 
 
 def _template(labels: Mapping[str, np.ndarray]) -> xr.DataArray:
@@ -170,7 +172,7 @@ def _of_layers(
     from bayesdm.geo.standard_form import layers_and_settings
 
     design, options = fit.design, fit.options
-    layers = layers_and_settings(with_times(design, layers))
+    layers = layers_and_settings(with_times(design, layers) if "time" in layers else layers)
     areas = cell_areas(design, layers, area)
     if not isinstance(area, str):
         # Finding the region reads every time of the layers, which must not be redone for each.
@@ -181,8 +183,8 @@ def _of_layers(
     strata = {name: _codes(layers[name]) for name in by if name not in layers.dims}
     labels = {dim: layers[dim].to_numpy() for dim in extra_dims(layers)}
     for name, codes in strata.items():
-        legend = layer_levels(layers[name]) or {}
-        labels[name] = label_coordinate([legend.get(code, code) for code in codes])
+        words = layer_levels(layers[name]) or {}
+        labels[name] = label_coordinate([words.get(code, code) for code in codes])
     order = [*(dim for dim in labels if dim not in by), *by]
     template = _template({str(dim): labels[dim] for dim in order})
     kept = {k: v for k, v in layers.coords.variables.items() if set(v.dims) <= set(order)}
@@ -193,7 +195,9 @@ def _of_layers(
         extra += [EAST, NORTH]
     require_names(design.needed_columns, layers.variables, "layer")
     wanted = [*design.needed_columns, *design.optional_columns, *extra, *strata]
-    variables = {name: layers[name].variable.to_base_variable() for name in wanted if name in layers}
+    variables = {
+        name: layers[name].variable.to_base_variable() for name in wanted if name in layers
+    }
     legends = {name: legend for name in variables if (legend := layer_levels(layers[name]))}
     crs = layers_crs(layers)
     source = partial(CellSource, legends=legends, crs=crs.to_wkt() if crs else None)

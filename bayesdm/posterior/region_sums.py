@@ -75,7 +75,7 @@ def summed(
     if region.crs is not None:
         for name in ("center_of_gravity", "range_edges"):
             sums[name].attrs = {"units": region.crs.axis_info[0].unit_name, "crs": region.crs.srs}
-    return sums.assign_attrs({"time": str(dim) for dim in times[:1]})
+    return sums.assign_attrs({"time": str(times[0])} if times else {})
 
 
 def _require_amounts(fit: Fit) -> None:
@@ -217,7 +217,9 @@ def _require_one_region(fit: Fit, region: Region, sums: xr.Dataset, times: list[
         )
     # Parts of a table that have one area, such as scenarios, are taken to be the same cells.
     places = [
-        dim for dim in region.strata if not (is_table and np.allclose(given.min(dim), given.max(dim)))
+        dim
+        for dim in region.strata
+        if not (is_table and np.allclose(given.min([dim]), given.max([dim])))
     ]
     along = [dim for dim in given.dims if dim not in places]
     shares = sums["area"].where(sums["area"] > 0) / given

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer, echo
 
@@ -75,7 +75,7 @@ def init(
         from bayesdm.study.scaffold import write_example, write_study_file
 
         if occurrences and layers:
-            reading = {"x": x, "y": y, "crs": crs, "sheet": sheet}
+            reading: dict[str, Any] = {"x": x, "y": y, "crs": crs, "sheet": sheet}
             reading |= {"decimal": decimal, "encoding": encoding}
             reading |= {"presence": amount, "keep": [amount]} if amount else {}
             opening = {"crs": layers_crs, "like": like, "area": area}

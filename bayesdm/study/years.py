@@ -32,7 +32,9 @@ def changing_times(model: bd.Specification) -> list[str]:
 def _with_surveyed_years(view: Fit, layers: xr.Dataset) -> xr.Dataset:
     """Layers that have no times of their own, for each year that the model tells apart."""
     design = view.design
-    years = [name for name in (*design.needed_columns, *design.group_columns) if name.lower() == "year"]
+    years = [
+        name for name in (*design.needed_columns, *design.group_columns) if name.lower() == "year"
+    ]
     names = [*(line.column for line in design.timelines), *years]
     if not names or "time" in layers.dims or view.table[names[0]].nunique() < 2:
         return layers
@@ -66,16 +68,23 @@ def _as_table(index: xr.Dataset, layers: xr.Dataset) -> pd.DataFrame:
     names = [name for name in (*STATISTICS, "median", "area", "cv") if name in index]
     labels = [period_labels(layers), *(index[dim].to_numpy() for dim in own)]
     columns = {n: index[n].transpose(*extra_dims(layers), *own).to_numpy().ravel() for n in names}
-    return pd.DataFrame(columns, pd.MultiIndex.from_product(labels, names=["at", *own])).reset_index()
+    return pd.DataFrame(
+        columns, pd.MultiIndex.from_product(labels, names=["at", *own])
+    ).reset_index()
 
 
 def _movement(centre: xr.Dataset, dims: list[Any]) -> dict[str, Any]:
     """The km east and north from the first step's centre to the last's, draw by draw."""
     import pyproj
 
-    crs, tails = parse_crs(centre.attrs["crs"]), (1 + np.array([-1, 1]) * centre.attrs["ci_prob"]) / 2
-    ends = (centre["draws"].isel(dict.fromkeys(dims, end)).transpose("axis", ...) for end in (0, -1))
-    first, last = (transform_points(*end.to_numpy().reshape(2, -1), crs, LONLAT) for end in ends)
+    crs, tails = (
+        parse_crs(centre.attrs["crs"]),
+        (1 + np.array([-1, 1]) * centre.attrs["ci_prob"]) / 2,
+    )
+    ends = (
+        centre["draws"].isel(dict.fromkeys(dims, end)).transpose("axis", ...) for end in (0, -1)
+    )
+    first, last = (transform_points(x.values.ravel(), y.values.ravel(), crs, LONLAT) for x, y in ends)
     bearing, _, metres = pyproj.Geod(ellps="WGS84").inv(*first, *last)
     moved = {"east": np.sin(np.radians(bearing)), "north": np.cos(np.radians(bearing))}
     summaries = {}

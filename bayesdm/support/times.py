@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-DAY = np.timedelta64(1, "D")
+DAY, YEAR = np.timedelta64(1, "D"), np.timedelta64(31_557_600, "s")
 
 
 def as_times(values: Any, name: str) -> np.ndarray:

@@ -118,7 +118,10 @@ def yearly_table(years):
 @pytest.mark.parametrize("west", [0, 172])
 def test_a_table_of_cells_is_drawn_as_its_layers_are_on_one_logarithmic_scale(west):
     table = yearly_table(range(1, 7)).assign(lon=lambda t: (t["lon"] + west + 180) % 360 - 180)
-    panels, inside = bd.plot.map(table, log=True), TRUTH.dropna("x", how="all").dropna("y", how="all")
+    panels, inside = (
+        bd.plot.map(table, log=True),
+        TRUTH.dropna("x", how="all").dropna("y", how="all"),
+    )
     for year, panel in enumerate(panels, 1):
         np.testing.assert_allclose(shown(panel), year * inside, atol=1e-30, rtol=1e-6)
         top = 6 * TRUTH.max().item()

@@ -36,7 +36,9 @@ def test_a_study_gives_the_indices_of_every_year_and_says_how_far_the_stock_move
     init(project, "--amount", "fish")
     data, glm = project.study.read_text().split("[models.bart]")
     glm = "[models.glm]" + glm.partition("[models.glm]")[2].partition("# Compare")[0]
-    project.write(data, glm, BRIEF, project.MAP_ONLY, '[validation]\nfolds = 2\nby_lead = "year"', BRIEF)
+    project.write(
+        data, glm, BRIEF, project.MAP_ONLY, '[validation]\nfolds = 2\nby_lead = "year"', BRIEF
+    )
     result = project.run()
     assert result.exit_code == 0, result.stderr
     fit, layers = bd.load(project.out / "glm/fit.nc"), project.layers[["noise1"]]

@@ -159,7 +159,7 @@ def _total(results: Results) -> Iterator[Statement]:
         )
         response = results.fit["response"]
         yield Statement(f"The total of {response} times area in km² is {totals}.", "total")
-    if moved := results.facts("total").get("moved_km"):
+    if rows and (moved := results.facts("total").get("moved_km")):
         steps = series(_distance(results, row, axis) for axis, row in moved.items())
         yield Statement(
             f"From {rows[0]['at']} to {rows[-1]['at']}, its centre of gravity moved {steps}.",
