@@ -14,6 +14,7 @@ SCRIPTS = [
     "regression.py",
     "spatial_field.py cod mixing scale",
     "composites.py",
+    "indices.py cod",
     "many_species.py",
     "shelf_life.py",
     "records.py",
