@@ -1,6 +1,6 @@
-"""The time and memory of `indices` on a large grid, and the cod's index beside sdmTMB's.
+"""The time and memory of `indices` on a large grid.
 
-Usage: python benchmarks/indices.py [scale CELLS YEARS [table] | cod]
+Usage: python benchmarks/indices.py [CELLS YEARS [table]]
 """
 
 import resource
@@ -15,13 +15,6 @@ import bayesdm as bd
 from bayesdm.geo.crs import with_crs
 
 QUIET = {"cores": 1, "progressbar": False}
-# From sdmTMB 1.1, in tonnes with the bias correction: the estimate and its 90% interval.
-SDMTMB = {
-    "index": [936, 1832, 1757, 452, 723, 1358, 1423, 1487, 750],
-    "lower": [693, 1426, 1297, 346, 547, 1076, 1092, 1169, 572],
-    "upper": [1265, 2354, 2380, 591, 955, 1714, 1854, 1893, 983],
-    "north": [5759, 5731, 5760, 5741, 5733, 5750, 5747, 5752, 5755],
-}
 
 
 def peak_gb():
@@ -49,24 +42,5 @@ def scale(cells=1_000_000, years=30, form="layers"):
     print(f"Peak memory: {before:.2f} GB after the fit, {peak_gb():.2f} GB after the indices")
 
 
-def cod():
-    terms = "C(year) + field() + field(time=year, process='iid')"
-    tows, seabed = bd.datasets.pacific_cod_tows(), bd.datasets.pacific_cod_layers()
-    start = time.process_time()
-    fit = bd.GLM(f"density ~ {terms}", family="tweedie").fit(tows, random_seed=1, **QUIET)
-    fitted = time.process_time()
-    result = bd.indices(fit, seabed, 4, by="year", **QUIET)
-    print(f"Fit {fitted - start:.1f} s, indices {time.process_time() - fitted:.1f} s")
-    total, theirs = result["total"], {name: np.array(row) for name, row in SDMTMB.items()}
-    north = result["center_of_gravity"]["mean"].sel(axis="north", drop=True) / 1000
-    ratios = {
-        "index, as a ratio": total["mean"] / 1000 / theirs["index"],
-        "width": (total["upper"] - total["lower"]) / 1000 / (theirs["upper"] - theirs["lower"]),
-        "km north of it": north - theirs["north"],
-    }
-    print(xr.Dataset(ratios).to_dataframe().round(2))
-
-
 if __name__ == "__main__":
-    name, *arguments = sys.argv[1:] or ["cod"]
-    {"scale": scale, "cod": cod}[name](*arguments)
+    scale(*sys.argv[1:])

@@ -14,7 +14,7 @@ SCRIPTS = [
     "regression.py",
     "spatial_field.py cod mixing scale",
     "composites.py",
-    "indices.py cod",
+    "indices.py 1000000 2",
     "many_species.py",
     "shelf_life.py",
     "records.py",

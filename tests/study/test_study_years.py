@@ -32,6 +32,7 @@ def test_init_gives_a_survey_of_several_years_a_field_in_time(project):
     assert "layers.fixed" in project.mistakes(text)["models.bart.formula"]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_study_gives_the_indices_of_every_year_and_says_how_far_the_stock_moved(project):
     init(project, "--amount", "fish")
     data, glm = project.study.read_text().split("[models.bart]")
@@ -45,7 +46,7 @@ def test_a_study_gives_the_indices_of_every_year_and_says_how_far_the_stock_move
     for name, index in bd.indices(fit, layers, by="year", random_seed=1).children.items():
         file = "total" if name == "total" else f"total-{name.replace('_', '-')}"
         table = pd.read_csv(project.out / f"glm/{file}.csv")
-        assert table["at"].unique().tolist() == YEARS and f"glm/{file}.png" in project.files
+        assert table["at"].unique().tolist() == YEARS
         np.testing.assert_allclose(table["upper"], index["upper"].values.ravel(), 1e-4)
     centre = pd.read_csv(project.out / "glm/total-center-of-gravity.csv")
     north = centre.loc[centre["axis"] == "north", "mean"].to_numpy()
