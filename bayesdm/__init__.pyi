@@ -7,6 +7,7 @@ from .forecasting.checks import horizon_sensitivity as horizon_sensitivity
 from .forecasting.decomposition import decompose_uncertainty as decompose_uncertainty
 from .forecasting.forecasts import forecast as forecast
 from .forecasting.horizon import shelf_life as shelf_life
+from .forecasting.leads import skill_by_lead as skill_by_lead
 from .forecasting.priors import extract_priors as extract_priors
 from .forecasting.priors import split_for_priors as split_for_priors
 from .forecasting.ranges import range_change as range_change
@@ -71,6 +72,10 @@ from .posterior.prediction import predict as predict
 from .posterior.prediction import predict_draws as predict_draws
 from .posterior.storage import load as load
 from .posterior.storage import save as save
+from .posterior.totals import area_occupied as area_occupied
+from .posterior.totals import center_of_gravity as center_of_gravity
+from .posterior.totals import indices as indices
+from .posterior.totals import range_edges as range_edges
 from .posterior.totals import total as total
 from .posterior.variance import variance_partition as variance_partition
 from .records.background import Background as Background
