@@ -50,7 +50,7 @@ class Region:
     template: xr.DataArray
     # For each part, in C order: functions that each encode some of its cells.
     pieces: list[list[Piece]]
-    # The dimensions along which the parts are different places.
+    # The dimensions along which the parts of layers are different places.
     strata: Sequence[Hashable]
     # The eastings and northings that occur, and their CRS, if places were asked for.
     coordinates: tuple[np.ndarray, ...] = ()
@@ -124,9 +124,8 @@ def _of_table(
         when = {name: values[at[name]] for name, values in times.items()}
         starts = range(0, len(index), _CELLS_PER_PIECE)
         pieces.append([partial(read, index[i : i + _CELLS_PER_PIECE], when) for i in starts])
-    strata = [name for name in own if not is_time(fit.design, name)]
     coordinates = tuple(pd.unique(extra[name]) for name in (EAST, NORTH) if with_places)
-    return Region(table, template, pieces, strata, coordinates, crs)
+    return Region(table, template, pieces, (), coordinates, crs)
 
 
 def _template(labels: Mapping[str, np.ndarray]) -> xr.DataArray:

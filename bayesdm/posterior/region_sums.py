@@ -215,13 +215,9 @@ def _require_one_region(fit: Fit, region: Region, sums: xr.Dataset, times: list[
             "another, which would read as a change. Give every time the same cells, or if the "
             "region did change, take each time's total on its own."
         )
-    # Parts of a table that have one area, such as scenarios, are taken to be the same cells.
-    places = [
-        dim
-        for dim in region.strata
-        if not (is_table and np.allclose(given.min([dim]), given.max([dim])))
-    ]
-    along = [dim for dim in given.dims if dim not in places]
+    along = [dim for dim in given.dims if dim not in region.strata]
+    if is_table:  # Its parts are taken to be the same cells only if they have the same area.
+        along = [dim for dim in along if np.allclose(given.min([dim]), given.max([dim]))]
     shares = sums["area"].where(sums["area"] > 0) / given
     least, most = shares.fillna(1).min(along), shares.fillna(0).max(along)
     if not (uneven := most - least > NEGLIGIBLE_SHARE).any():
