@@ -45,6 +45,7 @@ def sites(seed=0, rows=80):
     chance, trials = special.expit(1.5 * eta), rng.integers(1, 9, rows)
     table = table.assign(
         site=np.arange(rows) + 1000 * seed,
+        year=2000 + seed + np.arange(rows) % 4,
         seen=rng.binomial(1, chance),
         growth=eta + rng.normal(0, 0.5, rows),
         count=rng.poisson(np.exp(eta)),
@@ -67,6 +68,7 @@ MODELS = {
     "own_term": bart("seen ~ a + b + wave(a) + (b|g)", weights="weight"),
     "own_family": bd.GLM("count ~ s(a) + b", family="geometric_failures"),
     "field": bart("count ~ a + b + field() + offset(log(sown))", family="negative_binomial"),
+    "time": bart("seen ~ a + b + walk(year, slope=a) + field(time=year) + field(slope=b)"),
     "binomial": bd.GLM("grown ~ a * b", family="binomial", trials="sown"),
     "gamma_gaps": bart("amount ~ a + gappy", family="gamma"),
     "truncated": bart("brood ~ a + b", family="truncated_negative_binomial"),
@@ -166,7 +168,7 @@ def densities(name, table):
             member, source = fit["posterior"]["member"], fit["posterior"]["source"]
             sigma = member.copy(data=sigmas[member, source])
             return apply(stats.norm.pdf, column("growth"), mean, sigma)
-        case "own_term":
+        case "own_term" | "time":
             return apply(stats.bernoulli.pmf, column("seen"), mean)
         case "own_family":
             return apply(stats.geom.pmf, column("count") + 1, 1 / (1 + mean))

@@ -79,7 +79,9 @@ def parse_formula(
     if columns is not None:
         require_names([response, *reader.mentioned], columns)
         taken = {response, *skip, *(name for term in reader.terms for name in term.columns)}
-        taken |= {name for t in reader.terms if t.role != "group" for name in t.predictors}
+        # Slopes of groups and fields vary about zero, so their predictors need a mean effect too.
+        others = (term for term in reader.terms if term.role not in ("group", "field"))
+        taken |= {name for term in others for name in term.predictors}
         reader = TreeReader(text, [column for column in columns if column not in taken])
         products = reader.products(right)
     plain = tuple(product for product in products if product)

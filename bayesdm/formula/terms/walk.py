@@ -1,7 +1,7 @@
 """A level or a coefficient that changes with time as a random walk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,8 +11,8 @@ from scipy import sparse
 from bayesdm.families.priors import HalfStudentT
 from bayesdm.formula.factors import Factor, quoted
 from bayesdm.formula.rows import Rows
-from bayesdm.formula.terms.linear import COEFFICIENT_SD
-from bayesdm.formula.terms.term import Effect
+from bayesdm.formula.terms.linear import COEFFICIENT_SD, LinearTerm
+from bayesdm.formula.terms.term import Effect, Term
 from bayesdm.formula.terms.varying import Varying, by_time
 from bayesdm.formula.timeline import Timeline
 from bayesdm.formula.variables import Draws, TrainingRows, Variables
@@ -20,8 +20,8 @@ from bayesdm.numeric.blocks import Block
 from bayesdm.numeric.processes import Path, chain_root
 from bayesdm.support.streams import Stream
 
-# A level starts all but at zero, in typical effects, since the model has an intercept already.
-_FIRST_LEVEL_SD = 0.1
+# In typical effects. A level starts all but at zero if the model has an intercept, or else anywhere.
+_FIRST_LEVEL_SD, _FREE_LEVEL_SD = 0.1, 10
 # The scale of the prior on the sd of one step, in typical effects.
 _STEP_SD = 0.5
 
@@ -29,6 +29,9 @@ _STEP_SD = 0.5
 @dataclass(frozen=True)
 class Walk(Varying):
     """`walk(year)`, or `walk(year, slope=x)`. Its variance grows in proportion to the gap."""
+
+    # Whether the formula has an intercept, from which a level can start.
+    has_intercept: bool = True
 
     kind = "walk"
     role = "walk"
@@ -47,6 +50,18 @@ class Walk(Varying):
     def __str__(self) -> str:
         return f"walk({quoted(self.columns[0])}{f', slope={self.slope}' if self.slope else ''})"
 
+    def beside(self, terms: Sequence[Term], rows: Rows) -> Self:
+        lines = (term for term in terms if isinstance(term, LinearTerm))
+        return replace(self, has_intercept=all(term.has_intercept for term in lines))
+
+    def _first_sd(self, training: TrainingRows, scale: float) -> float:
+        if self.slope:
+            return COEFFICIENT_SD * scale
+        if self.has_intercept:
+            return _FIRST_LEVEL_SD * scale
+        is_measured = training.design.family.link.is_identity
+        return _FREE_LEVEL_SD * (scale + is_measured * abs(float(training.net_response.mean())))
+
     def blocks(self, training: TrainingRows, scale: float) -> list[Block]:
         assert self.timeline is not None
         design, rows = training.design, training.rows
@@ -60,7 +75,7 @@ class Walk(Varying):
             dim=f"{self.label}_time",
             labels=self.timeline.labels.tolist(),
             timeline=self.timeline,
-            first_sd=(COEFFICIENT_SD if self.slope else _FIRST_LEVEL_SD) * scale,
+            first_sd=self._first_sd(training, scale),
         )
         return [block]
 

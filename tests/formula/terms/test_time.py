@@ -172,6 +172,15 @@ def test_a_walk_ends_a_forecast_when_its_variance_says(walks):
     assert life["cause"] == "width" and 9 <= life["shelf_life"] <= 14
 
 
+def test_a_walk_stands_in_for_a_missing_intercept():
+    table = survey().eval("z = 500 + a + (year - 2000) + z / 10")
+    fit = bd.GLM("z ~ 0 + a + walk(year)").fit(table, **SHORT)
+    np.testing.assert_allclose(
+        Fit(fit).parameter("walk_year").mean(0), [500, 501, 504, 505], atol=0.2
+    )
+    assert 1 < np.median(Fit(fit).parameter("walk_year_sd")) < 2.5
+
+
 def test_a_field_of_slopes_is_mapped_by_its_label():
     fit = bd.GLM("by_place ~ field() + field(slope=a)").fit(survey(30), **SHORT)
     new = pd.DataFrame({"x": 5.0, "y": [2.0, 5, 8]})
