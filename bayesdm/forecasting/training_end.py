@@ -31,7 +31,8 @@ def training_end(fit: Fit, name: str, times: xr.DataArray) -> Any:
     if name in ends and isinstance(ends[name], np.datetime64) == are_dates:
         return ends[name]
     by_lower_case = {key.lower(): end for key, end in ends.items()}
-    end = next((by_lower_case[key] for key in _CALENDAR_NAMES if key in by_lower_case), None)
+    keys = [*(line.column.lower() for line in fit.design.timelines), *_CALENDAR_NAMES]
+    end = next((by_lower_case[key] for key in keys if key in by_lower_case), None)
     if end is None or name.lower() not in _CALENDAR_NAMES:
         return None
     is_date = isinstance(end, np.datetime64)

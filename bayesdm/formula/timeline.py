@@ -16,6 +16,8 @@ from bayesdm.support.times import YEAR, as_times
 _MOST_UNIT_STEPS = 10
 # A number this near to a fitted time, as a share of its size, is that time in float32.
 _FLOAT32_ERROR = 1.2e-7
+# A time beyond both of these is on another scale, as 2020 is for years that were counted from 1.
+_MOST_UNITS_AWAY, _MOST_SPANS_AWAY = 1000, 20
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class Timeline:
             raise ValueError(
                 f"{self.column!r} held {fitted} in the fit, but not in the new data. Convert it to "
                 f"{remedy}."
+            )
+        first, last = self.times[0], self.times[-1]
+        farthest = max(_MOST_UNITS_AWAY, _MOST_SPANS_AWAY * (last - first))
+        if (is_far := np.abs(numbers - last) > farthest).any():
+            raise ValueError(
+                f"{self.column!r} ran from {first:g} to {last:g} in the fit, so {numbers[is_far][0]:g} "
+                "seems to be in other units. Convert it, or fit a model without this term."
             )
         return self._in_steps(numbers)
 

@@ -74,12 +74,16 @@ def _with_calendar[D: NewData](design: Design, new: D) -> D:
     for name in (*design.needed_columns, *design.optional_columns):
         has_years = _has_labels_like(design, name, _CALENDAR_YEAR)
         if line := timelines.get(name):
+            has_years = all(_CALENDAR_YEAR.fullmatch(str(int(label))) for label in line.labels)
             # Dates, and times with fractions of a year, must not be rounded down to the year.
-            is_number = time.dtype.kind not in "MO"
-            if line.are_dates or (is_number and line.labels.dtype.kind == "f"):
-                parts |= {} if name in new.variables else {name: time.variable.to_base_variable()}
+            if line.are_dates or (has_years and line.labels.dtype.kind == "f"):
+                exact = (
+                    time if line.are_dates or time.dtype.kind not in "MO" else time.dt.decimal_year
+                )
+                parts |= {} if name in new.variables else {name: exact.variable.to_base_variable()}
                 continue
-            has_years = all(_CALENDAR_YEAR.fullmatch(str(label)) for label in line.labels)
+            if name.lower() == "month" and line.labels.max() > 12:  # A count of months.
+                continue
         if name == "time" and has_years and time.dtype.kind in "MO":
             raise ValueError(
                 "The model's 'time' holds years, but the layers' times are dates. Give the layers "

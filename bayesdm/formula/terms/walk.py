@@ -20,8 +20,8 @@ from bayesdm.numeric.blocks import Block
 from bayesdm.numeric.processes import Path, chain_root
 from bayesdm.support.streams import Stream
 
-# In typical effects. A level starts all but at zero if the model has an intercept, or else anywhere.
-_FIRST_LEVEL_SD, _FREE_LEVEL_SD = 0.1, 10
+# In typical effects. A walk starts all but at zero if another term gives its start.
+_START_SD, _FREE_LEVEL_SD = 0.1, 10
 # The scale of the prior on the sd of one step, in typical effects.
 _STEP_SD = 0.5
 
@@ -30,8 +30,8 @@ _STEP_SD = 0.5
 class Walk(Varying):
     """`walk(year)`, or `walk(year, slope=x)`. Its variance grows in proportion to the gap."""
 
-    # Whether the formula has an intercept, from which a level can start.
-    has_intercept: bool = True
+    # Whether the formula has an intercept, or this slope, from which the walk can start.
+    has_start: bool = False
 
     kind = "walk"
     role = "walk"
@@ -51,14 +51,16 @@ class Walk(Varying):
         return f"walk({quoted(self.columns[0])}{f', slope={self.slope}' if self.slope else ''})"
 
     def beside(self, terms: Sequence[Term], rows: Rows) -> Self:
-        lines = (term for term in terms if isinstance(term, LinearTerm))
-        return replace(self, has_intercept=all(term.has_intercept for term in lines))
+        lines = [term for term in terms if isinstance(term, LinearTerm)]
+        if self.slope:
+            return replace(self, has_start=any((self.slope,) in term.products for term in lines))
+        return replace(self, has_start=all(term.has_intercept for term in lines))
 
     def _first_sd(self, training: TrainingRows, scale: float) -> float:
+        if self.has_start:
+            return _START_SD * scale
         if self.slope:
             return COEFFICIENT_SD * scale
-        if self.has_intercept:
-            return _FIRST_LEVEL_SD * scale
         is_measured = training.design.family.link.is_identity
         return _FREE_LEVEL_SD * (scale + is_measured * abs(float(training.net_response.mean())))
 

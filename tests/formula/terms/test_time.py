@@ -181,6 +181,12 @@ def test_a_walk_stands_in_for_a_missing_intercept():
     assert 1 < np.median(Fit(fit).parameter("walk_year_sd")) < 2.5
 
 
+def test_a_walk_of_a_slope_starts_from_the_line():
+    fit = bd.GLM("by_year ~ a + walk(year) + walk(year, slope=a)").fit(survey(40), **SHORT)
+    first = Fit(fit).parameter("beta")
+    assert first.mean() == pytest.approx(1, abs=0.15) and 0.1 < first.std() < 0.3
+
+
 def test_a_field_of_slopes_is_mapped_by_its_label():
     fit = bd.GLM("by_place ~ field() + field(slope=a)").fit(survey(30), **SHORT)
     new = pd.DataFrame({"x": 5.0, "y": [2.0, 5, 8]})
@@ -223,6 +229,8 @@ def test_dates_and_categories_are_times_too():
     np.testing.assert_allclose(bd.predict(as_text, new, **QUIET)["mean"], expected, atol=1e-4)
     with pytest.raises(ValueError, match="held dates in the fit"):
         bd.predict(by_date, new, **QUIET)
+    with pytest.raises(ValueError, match="in other units"):
+        bd.predict(by_number, new.assign(year=[1, 4]), **QUIET)
 
 
 def test_a_curve_of_the_year_moves_the_field_too():
