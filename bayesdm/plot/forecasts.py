@@ -165,8 +165,8 @@ def shelf_life(result: xr.Dataset, ax: Any = None) -> Any:
     label = f"Shelf life ({units} after {origin})" if origin else "Shelf life"
     causes = (
         "nothing, so it is\nat least this long",
-        f"an interval wider\nthan {result.attrs['threshold']:.0%} of the\nresponse's range",
-        "a predictor beyond\nits training range",
+        f"an interval wider\nthan {result.attrs['threshold']:.0%} of the\nresponse's span",
+        "a predictor beyond\nthe training data",
     )
     colours = dict(zip(causes, ("0.85", style.RED, style.BLUE), strict=True))
     cause = with_levels(result["cause"], dict(enumerate(causes)))

@@ -1,5 +1,6 @@
 """The steps that follow a projection through time: the change of range, and the shelf life."""
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from bayesdm.study.periods import (
     last_period,
     spread_positions,
 )
+from bayesdm.study.places import cells_in_range
 from bayesdm.study.sources import noise_by_step
 from bayesdm.support.labels import layer_levels
 
@@ -104,7 +106,14 @@ def shelf_life(
     years = _fractional_years(layers["time"])
     out.note(**{name: result.attrs[name] for name in stated}, response_scale=section.response_scale)
     out.note(at=last_label(shown), first=years.min().item(), last=years.max().item())
-    out.note(**_how_it_ends(last_period(shown), years.min()))
+    life = last_period(shown)
+    # Where a species is plainly absent, a forecast is precise for ever, and of no interest.
+    start = last_period(layers.isel(time=0)).sel(x=life["x"], y=life["y"]).compute()
+    with warnings.catch_warnings(action="ignore"):  # The forecast has given them.
+        inside = cells_in_range(idata, start, options)
+    is_of_range = inside is not None and bool(inside.any())
+    out.note(is_of_range=is_of_range)
+    out.note(**_how_it_ends(life.where(inside) if is_of_range else life, years.min()))
 
 
 def _fractional_years(time: xr.DataArray) -> np.ndarray:

@@ -44,16 +44,39 @@ LAYERS = _examples(
     "hubbard_brook_layers",
 ) | {"virtual_future": lambda: bd.datasets.virtual_landscape(years=VIRTUAL_YEARS)}
 POLYGONS = _examples("virtual_regions", "us_states")
-# What the methods of a report say of the example records, and the paper that they cite.
-PROVENANCE = {
-    f"{DATASET}virtual_occurrences": ("They are simulated from a known niche", ""),
-    f"{DATASET}joshua_tree_flowering": ("They are records of flowering", "Yoder et al. 2024"),
-    f"{DATASET}joshua_tree_occurrences": (
+_PRISM = "weather layers that Jeremy B. Yoder derived from PRISM, for 2018 to 2022"
+# What the methods of a report say of the example data, and the paper that they cite.
+_ORIGINS = {
+    "virtual_occurrences": ("They are simulated from a known niche", ""),
+    "virtual_landscape": ("The layers are simulated", ""),
+    "virtual_future": ("The layers are simulated", ""),
+    "joshua_tree_flowering": ("They are records of flowering", "Yoder et al. 2024"),
+    "joshua_tree_occurrences": (
         "They were compiled by Jeremy B. Yoder from doi:10.5061/dryad.6s67t, iNaturalist and "
         "field notes",
         "",
     ),
+    "joshua_tree_layers": (f"These are {_PRISM}", "Yoder et al. 2024"),
+    "joshua_tree_climate": (f"These are the means of {_PRISM}", "Yoder et al. 2024"),
+    "pacific_cod_tows": (
+        "They are tows of a trawl survey of Queen Charlotte Sound by Fisheries and Oceans Canada, "
+        "as published in the R package sdmTMB (pcod)",
+        "",
+    ),
+    "pacific_cod_layers": ("The depths are from the R package sdmTMB (qcs_grid)", ""),
+    "hubbard_brook_visits": (
+        "They are point counts at Hubbard Brook Experimental Forest by Rodenhouse and Sillett "
+        "(2019, doi:10.6073/pasta/faca2b2cf2db9d415c39b695cc7fc217), as published in the R package "
+        "spOccupancy (hbef2015)",
+        "",
+    ),
+    "hubbard_brook_layers": (
+        "The elevations are from the National Elevation Dataset, as published in the R package "
+        "spOccupancy (hbefElev)",
+        "",
+    ),
 }
+PROVENANCE = {f"{DATASET}{name}": origin for name, origin in _ORIGINS.items()}
 
 
 @dataclass(frozen=True)
