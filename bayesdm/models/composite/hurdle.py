@@ -14,6 +14,7 @@ from bayesdm.formula.factors import columns_of
 from bayesdm.formula.parsing import Formula
 from bayesdm.formula.preparation import Training, require_table
 from bayesdm.formula.response import check_response
+from bayesdm.formula.terms.field.term import Field
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.smooth import Smooth
@@ -113,14 +114,14 @@ class Hurdle(ComposedSpecification):
 
     def piloted_plans(self, prepared: Prepared) -> dict[str, Plan]:
         if self.link:
-            return piloted_together(prepared, self.plans(prepared), _JOINT_RUN)
+            return piloted_together(prepared, self.plans(prepared), _joint_run(prepared))
         plans = self.plans(prepared).items()
         return {name: plan.piloted_alone(prepared.parts[name].model.sweeps) for name, plan in plans}
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         prepared = self.prepared(table)
         if self.link:
-            options = sampling.for_data(prepared.whole).settled(**_JOINT_RUN)
+            options = sampling.for_data(prepared.whole).settled(**_joint_run(prepared))
             fit = self.assemble(prepared, sample_together(prepared, self.plans(prepared), options))
             if not sampling.bulk:
                 warn_if_unreliable(fit)
@@ -214,6 +215,14 @@ def _offsets(model: Any) -> tuple[Term, ...]:
 def _with_offsets(formula: Formula, offsets: tuple[Term, ...]) -> Formula:
     others = (term for term in formula.terms if term.role != "offset")
     return replace(formula, terms=(*others, *offsets))
+
+
+def _joint_run(prepared: Prepared) -> dict[str, Any]:
+    """A round with a field in time is long, and moves that field several times already."""
+    fields = (
+        term for part in prepared.parts.values() for term in part.training.design.terms_of(Field)
+    )
+    return _JOINT_RUN | ({"thin": 1} if any(term.timeline for term in fields) else {})
 
 
 def _check_poisson_link(presence: Any, amount: Any) -> None:
