@@ -29,6 +29,7 @@ from .totals import center_of_gravity as center_of_gravity
 from .totals import indices as indices
 from .totals import range_edges as range_edges
 from .totals import total as total
+from .totals import turnover as turnover
 from .transfer_maps import novelty as novelty
 from .transfer_maps import range_change as range_change
 from .tree import cart_tree as cart_tree

@@ -106,6 +106,27 @@ def indices(result: xr.DataTree, ax: Any = None) -> np.ndarray:
     return np.array(panels)
 
 
+def turnover(result: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """Plot `bayesdm.turnover`: each share of the sites through the seasons, with its interval.
+
+    Examples
+    --------
+    >>> import bayesdm as bd
+    >>> import pandas as pd
+    >>> visits = pd.DataFrame({"site": sorted([*range(9)] * 4), "season": [1, 1, 2, 2] * 9})
+    >>> model = bd.DynamicOccupancy(*[bd.Logistic("seen ~ 1")] * 4)
+    >>> fit = model.fit(visits.assign(seen=[0, 1, 0] * 12), chains=1, thin=1, random_seed=1)
+    >>> bd.plot.turnover(bd.turnover(fit)).get_xlabel()
+    'season'
+    """
+    _require(result, "turnover", "share" in getattr(result, "dims", ()))
+    ax = style.axes(ax, (6.5, 3.6))
+    _draw(ax, result, "Share of sites")
+    ax.set_ylim(bottom=0)
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
 def _require(result: Any, name: str, is_of_that_kind: bool) -> None:
     if not (is_of_that_kind and "draws" in getattr(result, "variables", ()) and _steps(result)):
         raise TypeError(

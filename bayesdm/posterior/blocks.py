@@ -15,6 +15,7 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_cells, encode_table
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource
+from bayesdm.posterior.dynamics import history_layers, season_dims
 from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_times
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.region import mapped_cells
@@ -144,7 +145,12 @@ def map_rows(
         template = xr.DataArray(np.empty(len(new)), {"obs": _obs_labels(new.index)}, "obs")
     else:
         names += [name for name in design.optional_columns if name in new.variables]
+        names += history_layers(new, names)
         layers = _aligned(new, list(dict.fromkeys(names)), along)
+        order = [dim for dim in next(iter(layers.values())).dims if dim not in along]
+        # The seasons of a cell share the work of their history if they come in one block.
+        inner = [dim for dim in season_dims(design, new) if dim in order]
+        layers = {name: layer.transpose(..., *inner, *along) for name, layer in layers.items()}
         template = next(iter(layers.values()))
     unit_dims = [str(dim) for dim in template.dims if dim not in along]
     rows_per_unit = math.prod(template.sizes[dim] for dim in along)
@@ -172,6 +178,7 @@ def map_rows(
         for name, output in outputs.items()
     }
     result = xr.Dataset(variables, attrs=tally.attrs).assign_coords(coords)
+    result = result if is_table else result.transpose(*order, ...)
     if isinstance(new, xr.Dataset) and {"y", "x"} <= set(unit_dims):
         inside = mapped_cells(design, new)
         result = result if inside is None else result.where(inside.variable)

@@ -15,7 +15,13 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows, history_label
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.terms.term import Effect
-from bayesdm.observation.seasons import HAS_HISTORY, Seasons, history_columns, history_owners, in_season
+from bayesdm.observation.seasons import (
+    HAS_HISTORY,
+    Seasons,
+    history_columns,
+    history_owners,
+    in_season,
+)
 from bayesdm.observation.values import ComponentValues, Values
 from bayesdm.posterior.combined import HeldPredictor, joint_predictors
 from bayesdm.posterior.mapped import Mapped

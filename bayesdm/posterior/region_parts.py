@@ -23,6 +23,7 @@ from bayesdm.geo.chunks import dask_chunks
 from bayesdm.geo.coordinates import coordinate_columns, point_coordinates
 from bayesdm.geo.crs import layers_crs, parse_crs
 from bayesdm.geo.dimensions import extra_dims, years_of
+from bayesdm.posterior.dynamics import dynamics_of, history_layers
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.new_data import (
     NewData,
@@ -80,7 +81,10 @@ def _with_own_group[D: NewData](fit: Fit, new: D) -> D:
 def _surveyed_times(fit: Fit, by: Sequence[str], given: Any) -> dict[str, np.ndarray]:
     """For each time in `by` that the cells lack, its values in the training table."""
     lacking = [name for name in by if name in model_times(fit.design) and name not in given]
-    return {name: np.sort(np.asarray(fit.table[name].dropna().unique())) for name in lacking}
+    times = {name: np.sort(np.asarray(fit.table[name].dropna().unique())) for name in lacking}
+    if (dynamics := dynamics_of(fit.design)) and (seasons := dynamics.seasons).column in times:
+        times[seasons.column] = seasons.at(np.arange(seasons.transitions + 1))
+    return times
 
 
 def _of_table(
@@ -194,6 +198,7 @@ def _of_layers(
         extra += [EAST, NORTH]
     require_names(design.needed_columns, layers.variables, "layer")
     wanted = [*design.needed_columns, *design.optional_columns, *extra, *strata]
+    wanted += history_layers(layers, wanted)
     variables = {
         name: layers[name].variable.to_base_variable() for name in wanted if name in layers
     }

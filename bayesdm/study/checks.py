@@ -19,7 +19,7 @@ from bayesdm.study.units import numeric_layers, range_of, sample_of, unit_mismat
 from bayesdm.support.labels import listing
 
 # The settings of a model that name a column.
-COLUMN_SETTINGS = ("weights", "trials", "xval", "ar1", "site")
+COLUMN_SETTINGS = ("weights", "trials", "xval", "ar1", "site", "season")
 
 
 @dataclass(frozen=True)
@@ -125,9 +125,13 @@ class Checks:
         layers = self.plan.mapped
         if layers is None or not part.is_mapped or self.mistakes.under("regions"):
             return
-        needed = [n for n in _needed_layers(_without_bias(formula)) if not time_gives(layers, n)]
+        needed = self._not_of_time(layers, _needed_layers(_without_bias(formula)))
         remedy = "To hold a column at one value on every map, give it in layers.fixed."
         self._require((*part.key, "formula"), needed, list(layers), "layer to map", remedy)
+
+    def _not_of_time(self, layers: Any, names: list[str]) -> list[str]:
+        seasons = [getattr(model, "season", None) for model in self.plan.models.values()]
+        return [name for name in names if name not in seasons and not time_gives(layers, name)]
 
     def _main_model(self, predictors: list[str], needed: list[str]) -> None:
         plan = self.plan
@@ -135,7 +139,9 @@ class Checks:
             self._require(("interpretation", "spatial_partials"), partials, predictors, "predictor")
         for name, layers in plan.projections.items():
             key: Key = ("projections", name)
-            if lacking := [n for n in needed if n not in layers and not time_gives(layers, n)]:
+            if lacking := [
+                name for name in self._not_of_time(layers, needed) if name not in layers
+            ]:
                 self.mistakes.add(
                     (*key, "source"),
                     f"The main model needs {listing(lacking)}, and these layers are "

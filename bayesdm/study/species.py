@@ -1,7 +1,7 @@
 """The whole study of one species, from its rows to its projections."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +10,16 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.models.levels import constant_presence
-from bayesdm.study import analyses, changes, components, fingerprints, fitting, mapping, years
+from bayesdm.study import (
+    analyses,
+    changes,
+    components,
+    fingerprints,
+    fitting,
+    mapping,
+    seasons,
+    years,
+)
 from bayesdm.study.calls import Calls
 from bayesdm.study.folder import Record
 from bayesdm.study.mapping import Limits
@@ -78,7 +87,20 @@ class SpeciesStudy:
             if model and (fitted := self._fit(name, folders[name], model, table, digest)):
                 fits[name] = fitted
                 self._check(fitted)
-        limits = self._colour_limits(fits)
+        replace(self, plan=self._with_histories(fits))._analyse(fits, table, digest)
+
+    def _with_histories(self, fits: dict[str, _Fitted]) -> Plan:
+        """Nothing is mapped if a model with seasons cannot follow the layers through time."""
+        with self.steps.attempt("seasons"):
+            plan = self.plan
+            for fitted in fits.values():
+                if fitted.facts["has_seasons"]:
+                    plan = seasons.with_histories(plan, fitted.load())
+            return plan
+        return replace(self.plan, mapped=None, projections={})
+
+    def _analyse(self, fits: dict[str, _Fitted], table: pd.DataFrame, digest: str) -> None:
+        plan, limits = self.plan, self._colour_limits(fits)
         for name, fitted in fits.items():
             self._map(fitted, limits[name])
         if main := fits.get(plan.main_model):
@@ -220,7 +242,8 @@ class SpeciesStudy:
         needs = [options.ci_prob, self.digests.layers]
         for name in main.model.mapped_parts:
             part: dict[str, Any] = {"component": name}
-            arguments = mapping.partial_prediction, layers, options, part
+            own = seasons.of_part(layers, name) if main.facts["has_seasons"] else layers
+            arguments = mapping.partial_prediction, own, options, part
             main.run(("component", name), needs, *arguments, file=f"map-{name}")
         parts = main.facts["members"] or {"": main.facts}
         fields = [
@@ -247,6 +270,8 @@ class SpeciesStudy:
     def _interpret_parts(self, main: _Fitted) -> None:
         """The curves of a hurdle's two parts; or those of detection, and its check."""
         model, options = main.model, self.options
+        if main.facts["has_seasons"]:
+            main.run(("turnover",), options.ci_prob, seasons.turnover, options)
         for name in model.parts_by_visit:
             main.run(("histories",), options.ci_prob, components.histories, name, options)
         for name in (*model.mapped_parts, *model.parts_by_visit):

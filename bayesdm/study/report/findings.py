@@ -125,6 +125,17 @@ def _structure(results: Results) -> Iterator[Statement]:
         share = {name: 100 * value for name, value in found.items()}
         text = f"A count finds {_estimate(results, share, 'percent')} of the animals within reach."
         yield Statement(text, "detection")
+    elif seasons := results.facts("turnover").get("rows"):
+        first, *_, last = (row for row in seasons if row["share"] == "occupied")
+        ends = (
+            {name: 100 * row[name] for name in ("mean", "lower", "upper")} for row in (first, last)
+        )
+        then, now = (_estimate(results, end, "percent") for end in ends)
+        yield Statement(
+            f"Of the sites, {then} were occupied in {first['season']}, and {now} in "
+            f"{last['season']}.",
+            "turnover",
+        )
     elif rates:
         yield Statement(
             f"An estimated {whole_percent(rates['occupied'])} of the sites are occupied, against "
@@ -157,8 +168,9 @@ def _total(results: Results) -> Iterator[Statement]:
         totals = series(
             _estimate(results, row) + (f" in {row['at']}" if row["at"] else "") for row in ends
         )
-        response = results.fit["response"]
-        yield Statement(f"The total of {response} times area in km² is {totals}.", "total")
+        summed = f"total of {results.fit['response']} times area"
+        summed = "area occupied" if results.fit["has_seasons"] else summed
+        yield Statement(f"The {summed} in km² is {totals}.", "total")
     if rows and (moved := results.facts("total").get("moved_km")):
         steps = series(_distance(results, row, axis) for axis, row in moved.items())
         yield Statement(
