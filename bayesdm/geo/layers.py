@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from bayesdm.geo.crs import LONLAT, is_lonlat, with_crs
 from bayesdm.geo.geometry import same_crs
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.nodata import masked
+from bayesdm.geo.path_patterns import by_field, fields_of
 from bayesdm.geo.raster_files import find_rasters, open_raster
 from bayesdm.geo.standard_form import as_layers, in_order
 from bayesdm.geo.time_axes import with_dates, with_time_named
@@ -58,11 +59,13 @@ def ensure_layers(source: Any, crs: Any = None) -> xr.Dataset:
     return with_likely_crs(layers)
 
 
-def read_layers(source: Any, reading: Reading, dim: str | None = None) -> xr.Dataset:
-    """Any source that `open_layers` takes."""
+def read_layers(source: Any, reading: Reading, dims: Sequence[str] = ()) -> xr.Dataset:
+    """Any source that `open_layers` takes. `dims` names those of its nested mappings."""
     if isinstance(source, xr.Dataset | xr.DataArray):
         return _prepared(source, "The xarray data", reading)
     if isinstance(source, str | os.PathLike):
+        if fields := fields_of(source):
+            return read_layers(by_field(source, find_rasters(source)), reading, fields)
         return merged([(p, _prepared(open_raster(p), p, reading)) for p in find_rasters(source)])
     if isinstance(source, pd.DataFrame) or not isinstance(source, Iterable):
         raise TypeError(
@@ -70,14 +73,14 @@ def read_layers(source: Any, reading: Reading, dim: str | None = None) -> xr.Dat
         )
     if isinstance(source, Mapping):
         parts = {
-            key: read_layers(part, replace(reading, keys=(str(key), *reading.keys)))
+            key: read_layers(part, replace(reading, keys=(str(key), *reading.keys)), dims[1:])
             for key, part in source.items()
         }
-        return stacked(parts, dim, reading.rename)
+        return stacked(parts, dims[0] if dims else None, reading.rename)
     listed = []
     for number, part in enumerate(source, 1):
         origin = str(part) if isinstance(part, str | os.PathLike) else f"item {number}"
-        listed.append((origin, read_layers(part, reading, dim)))
+        listed.append((origin, read_layers(part, reading, dims)))
     return merged(listed)
 
 

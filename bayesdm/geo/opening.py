@@ -37,7 +37,7 @@ def open_layers(
     rename: Mapping[str, str] | None = None,
     crs: Any = None,
     nodata: float | Sequence[float] | None = None,
-    dim: str | None = None,
+    dim: str | Sequence[str] | None = None,
     chunks: Any = None,
 ) -> xr.Dataset:
     """Open rasters as named layers on one grid. Cells are read when they are needed.
@@ -46,7 +46,8 @@ def open_layers(
     ----------
     source
         A file that GDAL reads, a netCDF or Zarr file, a folder, a glob, an xarray object, or a
-        list of these. A mapping such as ``{2018: path, 2019: path}`` adds a dimension.
+        list of these. A mapping such as ``{2018: path, 2019: path}`` adds a dimension. So does
+        each field of a path such as ``"cmip6/{gcm}_{scenario}_{period}/*.tif"``.
     like
         A file or layers, onto whose grid all layers are reprojected and resampled. Without it,
         they must share a grid.
@@ -73,7 +74,7 @@ def open_layers(
         16- or 32-bit integer type count too, unless this is ``[]``.
     dim
         The name of a mapping's dimension: by default ``time`` for years or dates, else
-        ``scenario``.
+        ``scenario``. Nested mappings take a list of names, the outermost first.
     chunks
         Dask chunks. By default Dask is used above 4 million cells a layer.
 
@@ -102,10 +103,11 @@ def open_layers(
         crs,
         None if nodata is None else tuple(np.atleast_1d(nodata).astype(float)),
     )
+    dims = [dim] if isinstance(dim, str) else list(dim or ())
     declared = None if categorical is None else classes
     if like is None:
         layers = with_likely_crs(
-            _drop_overruled_legends(read_layers(source, reading, dim), declared)
+            _drop_overruled_legends(read_layers(source, reading, dims), declared)
         )
         study_area = None if area is None else Area.on(Grid.of(layers), area)
         if study_area:
@@ -115,7 +117,7 @@ def open_layers(
         study_area = None if area is None else Area.on(Grid.of(template), area)
         target = study_area.grid if study_area else Grid.of(template)
         alignment = _Alignment(template, target, declared, resampling)
-        layers = read_layers(source, replace(reading, align=alignment), dim)
+        layers = read_layers(source, replace(reading, align=alignment), dims)
     if unused := [old for old, new in reading.rename.items() if new not in layers]:
         require_names(unused, layers, "layer")
     require_names(

@@ -23,6 +23,7 @@ from bayesdm.geo.crs import crs_coords, parse_crs
 from bayesdm.geo.lazy import Key, lazy_variable, span_of, within_spans
 from bayesdm.geo.netcdf import is_zarr_store, open_with_xarray
 from bayesdm.geo.nodata import VALID_RANGE_NAMES, within_valid_ranges
+from bayesdm.geo.path_patterns import as_glob
 from bayesdm.geo.raster_checks import check_raster
 from bayesdm.geo.raster_classes import MOST_NAMED_CLASSES, class_names
 from bayesdm.geo.standard_form import unpacked_layers
@@ -47,7 +48,7 @@ def find_rasters(pattern: str | os.PathLike[str]) -> list[str]:
     elif path.exists():
         found = [path]
     else:
-        names = glob.glob(os.path.expanduser(pattern), recursive=True)
+        names = glob.glob(as_glob(pattern), recursive=True)
         matches = (Path(name).absolute() for name in names)
         found = [file for file in matches if file.suffix.lower() not in _SIDECAR_SUFFIXES]
     if not found:

@@ -1,5 +1,6 @@
 """Maps of what a projection changes, and of where it is an extrapolation."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, TwoSlopeNorm
 from matplotlib.ticker import MaxNLocator
 
+from bayesdm.forecasting.ranges.estimates import DECLINES
+from bayesdm.forecasting.ranges.futures import DISPERSAL, dispersal_name, period_dim, period_order
+from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.plot import style
 from bayesdm.plot.categories import leading_categories, long_names
 from bayesdm.plot.maps import decimated, draw_panels
@@ -20,6 +24,7 @@ _FATES = {
     "lost": style.RED,
     "never in range": style.NEUTRAL,
 }
+_LINES = (("--", "s"), ("-", "o"), (":", "^"), ("-.", "D"))
 
 
 def novelty(result: xr.Dataset, ax: Any = None) -> Any:
@@ -75,9 +80,10 @@ def _add_title(ax: Axes, text: str) -> None:
 
 
 def range_change(result: xr.Dataset, ax: Any = None) -> Any:
-    """Map the result of `bayesdm.range_change`: each cell's likeliest fate, and its probability.
+    """Map the result of `bayesdm.range_change`: each cell's fate, and its probability.
 
-    Given a single Axes, it maps the fate alone. It returns the Axes, or an array of them.
+    Further dimensions give a panel for each value. Given those, or a single Axes, it maps the fate
+    alone. It returns the Axes, or an array of them.
 
     Examples
     --------
@@ -93,16 +99,68 @@ def range_change(result: xr.Dataset, ax: Any = None) -> Any:
     *changes, _ = _FATES
     if not isinstance(result, xr.Dataset) or not set(changes) <= set(result):
         raise TypeError("plot.range_change takes what bayesdm.range_change returns.")
-    layers = decimated(result[changes]).compute()
-    never = 1 - layers.to_dataarray("fate").sum("fate", skipna=False)
-    chances = layers.assign(never=never).to_dataarray("fate")
-    chance = chances.max("fate").drop_attrs(deep=False)
-    fate = chances.fillna(0).argmax("fate").where(chance.notnull())
+    layers = decimated(result[[name for name in (*changes, "fate") if name in result]]).compute()
+    never = 1 - layers[changes].to_dataarray("fate").sum("fate", skipna=False)
+    chances = layers[changes].assign(never=never).to_dataarray("fate")
+    position = layers.get("fate", chances.fillna(0).argmax("fate")).fillna(0).astype(int)
+    chance = chances.isel(fate=position).drop_vars("fate").drop_attrs(deep=False)
+    fate = position.where(chance.notnull())
     shown: list[Any] = [
         (with_levels(fate, dict(enumerate(_FATES))), {"colours": _FATES, "label": "Range"})
     ]
     # A model with a single estimate is sure of every cell.
-    if not isinstance(ax, Axes) and (chance < 1).any():
-        look = {"cmap": "magma_r", "vmin": 0.25, "vmax": 1, "label": "Probability of that fate"}
+    if not isinstance(ax, Axes) and not extra_dims(fate) and (chance < 1).any():
+        look = {"cmap": "magma_r", "vmin": 0, "vmax": 1, "label": "Probability of that fate"}
         shown.append((chance, look))
     return draw_panels(shown, ax)
+
+
+def range_trend(result: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """Plot the net change of `bayesdm.range_change` in each period, with its interval.
+
+    Each scenario has a colour, and each distance of dispersal a style of line. Grey lines mark the
+    declines of 30, 50 and 80% that the IUCN Red List uses.
+
+    Examples
+    --------
+    >>> import bayesdm as bd
+    >>> model = bd.Logistic("presence ~ poly(bio1, 2)")
+    >>> fit = model.fit(bd.datasets.virtual_survey(), chains=2, draws=50, tune=50, random_seed=0)
+    >>> layers = bd.datasets.virtual_landscape((6, 8), years=[2020, 2025, 2030])
+    >>> change = bd.range_change(fit, layers.sel(time=2020), layers, dispersal_km=[0, 500])
+    >>> [text.get_text() for text in bd.plot.range_trend(change).get_legend().get_texts()]
+    ['no dispersal', 'dispersal of 500 km']
+    """
+    if not isinstance(result, xr.Dataset) or "percent" not in result:
+        raise TypeError("plot.range_trend takes what bayesdm.range_change returns.")
+    net = result[["percent", "percent_lower", "percent_upper"]].sel(change="net")
+    if not (dims := [dim for dim in net["percent"].dims if dim != DISPERSAL]):
+        raise ValueError(
+            "The result has one future. Give range_change several periods or scenarios."
+        )
+    period = period_dim(net)
+    along = period or dims[-1]
+    net = net.isel({period: period_order(net)}) if period else net
+    others = [dim for dim in dims if dim != along]
+    series = list(np.ndindex(*(net.sizes[dim] for dim in others)))
+    kinds = net[DISPERSAL].values.ravel() if DISPERSAL in net.coords else [None]
+    ax, steps = style.axes(ax, (7.5, 4)), np.arange(net.sizes[along])
+    # Side by side, so that the intervals do not hide each other.
+    offsets = iter(np.linspace(-0.2, 0.2, len(series) * len(kinds) + 2)[1:-1])
+    for at, colour in zip(series, style.colours(len(series)), strict=True):
+        names = [step_labels(net, dim)[i] for dim, i in zip(others, at, strict=True)]
+        for (kind, km), (line, marker) in zip(enumerate(kinds), cycle(_LINES)):
+            chosen = dict(zip(others, at, strict=True)) | {DISPERSAL: kind}
+            one, x = net.isel(chosen, missing_dims="ignore"), steps + next(offsets)
+            label = ", ".join(names if km is None else [*names, dispersal_name(km)])
+            looks = {"marker": marker, "linestyle": line if period else "none", "color": colour}
+            ax.plot(x, one["percent"], label=style.plain_text(label), **looks)
+            ax.vlines(x, one["percent_lower"], one["percent_upper"], colour, alpha=0.6)
+    ax.set_ylim(ax.get_ylim())
+    for decline in (0, *DECLINES):
+        ax.axhline(-decline, color=style.NEUTRAL if decline else style.GREY, linewidth=1, zorder=0)
+    ax.set_xticks(steps, list(map(style.plain_text, step_labels(net, along))))
+    ax.set_ylabel("Net change in the area of the range (%)")
+    if others or DISPERSAL in net.coords:
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax

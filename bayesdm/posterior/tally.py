@@ -73,8 +73,13 @@ class Tally:
                 f"No cell has a value of {listing(empty)}, so all are predicted as the training "
                 "rows that lacked it. If that is not meant, check the layer's file and extent."
             )
-        if self.warn_beyond_range and share > NOTABLE_EXTRAPOLATION:
-            warn(
-                f"{share:.0%} of {counts['usable']:,} cells lie beyond the training range of a "
-                "predictor, where the model has no evidence. bayesdm.novelty maps them."
-            )
+        if self.warn_beyond_range:
+            warn_of_extrapolation(counts["beyond"], counts["usable"])
+
+
+def warn_of_extrapolation(beyond: int, cells: int) -> None:
+    if (share := beyond / max(cells, 1)) > NOTABLE_EXTRAPOLATION:
+        warn(
+            f"{share:.0%} of {cells:,} cells lie beyond the training range of a "
+            "predictor, where the model has no evidence. bayesdm.novelty maps them."
+        )

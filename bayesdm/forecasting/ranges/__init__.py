@@ -1,0 +1,1 @@
+"""The size of a range, and how it changes."""

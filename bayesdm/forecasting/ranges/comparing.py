@@ -1,0 +1,149 @@
+"""The pass that compares the present range with each future one, a strip of the grid at a time."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesdm.forecasting.ranges.bits import Cutter, Ranges, bit_of, probability, sums_by_bit
+from bayesdm.forecasting.ranges.dispersal import Landscape
+from bayesdm.forecasting.ranges.futures import Dispersal, Futures
+from bayesdm.geo.geometry import to_cartesian_km
+from bayesdm.geo.grid import Grid
+from bayesdm.posterior.blocks import require_memory
+from bayesdm.support.parallel import progress
+
+FATES = ("gained", "lost", "kept")
+# The first two are 1 or 0 on the map of each future; all are averaged over those that are pooled.
+MAPS = ("was", "agreement", "refugia", *FATES)
+# Areas by the sides that can be predicted; then the future's cells, and those that extrapolate.
+COVERAGE = ("only before", "only after", "both", "cells", "beyond")
+# What is summed over a range: its area, that times three coordinates, and the same for elevation.
+AREA, PLACE, AREA_WITH_HEIGHT, HEIGHT = 0, slice(1, 4), 4, 5
+_WORDS_IN_A_STRIP = 2**23
+
+type Future = dict[Hashable, int]
+
+
+@dataclass(frozen=True)
+class Terrain:
+    """Arrays over (y, x). The area is NaN outside the region."""
+
+    grid: Grid
+    area: np.ndarray
+    elevation: np.ndarray | None
+    is_barrier: np.ndarray | None
+
+
+class Comparison:
+    """`sums` is (*future, dispersal, fate, weight, 1 + draw), and `coverage` (*future, kind).
+
+    `maps` are (*future that is not pooled, dispersal, y, x).
+    """
+
+    def __init__(
+        self, cutter: Cutter, terrain: Terrain, futures: Futures, dispersals: list[Dispersal]
+    ) -> None:
+        self.cutter, self.terrain = cutter, terrain
+        self.futures, self.dispersals, self.draws = futures, dispersals, cutter.fit.n_draws
+        weights = AREA_WITH_HEIGHT if terrain.elevation is None else HEIGHT + 1
+        every, kept = tuple(futures.sizes.values()), [futures.sizes[dim] for dim in futures.kept]
+        self.sums = np.zeros((*every, len(dispersals), len(FATES), weights, 1 + self.draws))
+        self.coverage = np.zeros((*every, len(COVERAGE)))
+        shape = (*kept, len(dispersals), *terrain.grid.shape)
+        require_memory(4 * (len(MAPS) + 1) * int(np.prod(shape)))
+        self.maps = {name: np.zeros(shape, np.float32) for name in MAPS}
+
+    def run(self, before: xr.Dataset, after: xr.Dataset) -> None:
+        height, width = self.terrain.grid.shape
+        if self.terrain.is_barrier is None and all(one.is_local for one in self.dispersals):
+            rows = max(_WORDS_IN_A_STRIP // (self.cutter.words * width), 1)
+        else:
+            rows = height
+            self.cutter.require_memory(height * width)
+        strips = [slice(top, top + rows) for top in range(0, height, rows)]
+        total = len(strips) * self.coverage[..., 0].size
+        with progress("Comparing", total, self.cutter.fit.options.progressbar) as advance:
+            for strip in strips:
+                self._strip(strip, before.isel(y=strip), after.isel(y=strip), advance)
+        for values in self.maps.values():
+            values /= self.futures.members
+
+    def _strip(
+        self, strip: slice, before: xr.Dataset, after: xr.Dataset, advance: Callable[[], None]
+    ) -> None:
+        grid, barriers = self.terrain.grid, self.terrain.is_barrier
+        x, y = np.meshgrid(grid.x, grid.y[strip])
+        places = to_cartesian_km(x, y, grid.crs).reshape(-1, 3)
+        land = Landscape(grid, places, None if barriers is None else barriers.ravel())
+        weights, now = self._weights(strip, places), self._ranges(strip, before)
+        # A total distance is the same for every future.
+        reaches = [
+            None
+            if one.steps_km is not None or (one.km == np.inf and barriers is None)
+            else land.reached(now.bits, np.broadcast_to(~np.uint64(0), now.bits.shape), one.km)
+            for one in self.dispersals
+        ]
+        for run in self.futures.runs():
+            occupied, refugia = now.bits, now.bits.copy()
+            for step, future in enumerate(run):
+                then = self._ranges(strip, after.isel(future, missing_dims="ignore"))
+                known = now.is_known & then.is_known
+                self._cover(future, now, then, weights[:, AREA])
+                # A gap in one period's layers must not wipe out what lives there.
+                np.bitwise_and(refugia, then.bits, out=refugia, where=known[:, None])
+                for option, (one, reach) in enumerate(zip(self.dispersals, reaches, strict=True)):
+                    will = then.bits if reach is None else then.bits & reach
+                    if one.steps_km is not None:
+                        will = land.reached(occupied, will, one.steps_km[step])
+                        occupied = np.where(then.is_known[:, None], will, occupied)
+                    self._add(strip, future, option, (now.bits, will, refugia), known, weights)
+                del then, will
+                advance()
+
+    def _ranges(self, strip: slice, layers: xr.Dataset) -> Ranges:
+        found, outside = self.cutter(layers), np.isnan(self.terrain.area[strip].ravel())
+        found.bits[outside], found.is_known[outside], found.is_beyond[outside] = 0, False, False
+        return found
+
+    def _weights(self, strip: slice, places: np.ndarray) -> np.ndarray:
+        columns = [np.ones(len(places)), *places.T]
+        if self.terrain.elevation is not None:
+            heights = self.terrain.elevation[strip].ravel()
+            columns += [np.isfinite(heights), heights]
+        return np.nan_to_num(np.column_stack(columns) * self.terrain.area[strip].reshape(-1, 1))
+
+    def _cover(self, future: Future, now: Ranges, then: Ranges, area: np.ndarray) -> None:
+        was, will = now.is_known, then.is_known
+        areas = [area[cells].sum() for cells in (was & ~will, will & ~was, was & will)]
+        at = tuple(future[dim] for dim in self.futures.sizes)
+        self.coverage[at] += [*areas, will.sum(), then.is_beyond.sum()]
+
+    def _add(
+        self,
+        strip: slice,
+        future: Future,
+        option: int,
+        bits: tuple[np.ndarray, ...],
+        known: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        was, will, refugia = bits
+        maps = {"was": bit_of(was, 0), "agreement": bit_of(will, 0)}
+        maps["refugia"] = probability(refugia, self.draws)
+        sums = self.sums[(*(future[dim] for dim in self.futures.sizes), option)]
+        weights, scratch = weights * known[:, None], np.empty_like(was)
+        # Gained and lost are where the two differ, in the one that has the cell.
+        for position, (name, side) in enumerate(zip(FATES, (will, was, was), strict=True)):
+            if name == "kept":
+                np.bitwise_and(was, will, out=scratch)
+            else:
+                np.bitwise_and(np.bitwise_xor(was, will, out=scratch), side, out=scratch)
+            sums[position] += sums_by_bit(scratch, weights, self.draws)
+            maps[name] = probability(scratch, self.draws)
+        at: Any = (*(future[dim] for dim in self.futures.kept), option, strip)
+        for name, values in maps.items():
+            total = self.maps[name][at]
+            total += np.where(known, values, np.nan).reshape(total.shape)
