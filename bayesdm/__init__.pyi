@@ -10,7 +10,9 @@ from .forecasting.horizon import shelf_life as shelf_life
 from .forecasting.leads import skill_by_lead as skill_by_lead
 from .forecasting.priors import extract_priors as extract_priors
 from .forecasting.priors import split_for_priors as split_for_priors
-from .forecasting.ranges import range_change as range_change
+from .forecasting.ranges.change import range_change as range_change
+from .forecasting.ranges.sizes import range_size as range_size
+from .forecasting.ranges.sizes import recorded_range_size as recorded_range_size
 from .forecasting.richness import richness_change as richness_change
 from .formula.terms import register_term as register_term
 from .formula.terms.basis import BasisTerm as BasisTerm
