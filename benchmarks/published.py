@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import nature
+import numpy as np
 import pandas as pd
 import rasterio
 import xarray as xr
+from scipy.spatial import KDTree
 
 import bayesdm as bd
 from bayesdm.posterior.fit import Fit
@@ -28,6 +30,7 @@ class Truth:
     expected: Callable[[pd.DataFrame], object]
     # Where the true range ends, by the default rule with endless data.
     threshold: float | None = None
+    dispersal_km: float = np.inf
 
 
 def _by_cell(maps):
@@ -40,6 +43,7 @@ def _by_cell(maps):
 class InPython:
     fit: xr.DataTree
     layers: xr.Dataset
+    dispersal_km: float | None = None
 
     def map(self):
         return _by_cell(bd.predict(self.fit, self.layers, **QUIET))
@@ -56,7 +60,10 @@ class InPython:
         return pd.DataFrame({name: total[name].values.ravel() for name in INTERVAL})
 
     def range_change(self):
-        change = bd.range_change(self.fit, self.layers, bd.open_layers("warmer/*.tif"), **QUIET)
+        warmer = bd.open_layers("warmer/*.tif")
+        change = bd.range_change(
+            self.fit, self.layers, warmer, dispersal_km=self.dispersal_km, **QUIET
+        )
         return change[INTERVAL].to_dataframe()
 
 
@@ -158,8 +165,23 @@ def contrast(published, truth):
     return ratio[INTERVAL].to_dataframe().assign(truth=true[-1] / true[0])
 
 
+def _areas(published, truth, changes):
+    cells, places = truth.cells, truth.cells[["x", "y"]].to_numpy() / 1000
+    now, suits = (truth.expected(one) >= truth.threshold for one in (cells, nature.warmer(cells)))
+    later = suits & (KDTree(places[now]).query(places)[0] <= truth.dispersal_km)
+    found = {"before": now, "after": later, "lost": now & ~later, "gained": later & ~now}
+    areas = [nature.CELL_KM2 * found[change].sum() for change in changes]
+    return published.range_change().loc[changes].assign(truth=areas)
+
+
 def the_range(published, truth):
     """Its area now, and once the climate is warmer."""
-    climates = truth.cells, nature.warmer(truth.cells)
-    areas = [nature.CELL_KM2 * (truth.expected(one) >= truth.threshold).sum() for one in climates]
-    return published.range_change().loc[["before", "after"]].assign(truth=areas)
+    return _areas(published, truth, ["before", "after"])
+
+
+def loss(published, truth):
+    return _areas(published, truth, ["lost"])
+
+
+def gain(published, truth):
+    return _areas(published, truth, ["gained"])

@@ -32,6 +32,7 @@ from .totals import total as total
 from .totals import turnover as turnover
 from .transfer_maps import novelty as novelty
 from .transfer_maps import range_change as range_change
+from .transfer_maps import range_trend as range_trend
 from .tree import cart_tree as cart_tree
 from .tree import change_points as change_points
 from .tree import cp as cp
