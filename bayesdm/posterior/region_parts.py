@@ -35,6 +35,7 @@ from bayesdm.posterior.new_data import (
 )
 from bayesdm.posterior.region import cell_areas, require_usual_gaps
 from bayesdm.support.labels import label_coordinate, layer_levels, listing, require_names
+from bayesdm.support.times import as_times
 
 # The names in `Rows.extra`, which no column of a user's is likely to have.
 AREA, EAST, NORTH = "area of the cell", "east of the cell", "north of the cell"
@@ -68,7 +69,7 @@ def divided(
     return _of_layers(fit, new, area, by, with_places)
 
 
-def model_times(design: Design) -> list[str]:
+def _model_times(design: Design) -> list[str]:
     """The columns of times that a model reads."""
     read = dict.fromkeys([*design.needed_columns, *design.optional_columns])
     return [name for name in read if is_time(design, name)]
@@ -78,13 +79,21 @@ def _with_own_group[D: NewData](fit: Fit, new: D) -> D:
     return with_group(fit.design, new, fit.options.group) if fit.options.include_group else new
 
 
-def _surveyed_times(fit: Fit, by: Sequence[str], given: Any) -> dict[str, np.ndarray]:
+def _lacking_times(fit: Fit, by: Sequence[str], given: Any) -> dict[str, np.ndarray]:
     """For each time in `by` that the cells lack, its values in the training table."""
-    lacking = [name for name in by if name in model_times(fit.design) and name not in given]
-    times = {name: np.sort(np.asarray(fit.table[name].dropna().unique())) for name in lacking}
-    if (dynamics := dynamics_of(fit.design)) and (seasons := dynamics.seasons).column in times:
-        times[seasons.column] = seasons.at(np.arange(seasons.transitions + 1))
-    return times
+    lacking = [name for name in by if name in _model_times(fit.design) and name not in given]
+    return {name: surveyed_times(fit, name) for name in lacking}
+
+
+def surveyed_times(fit: Fit, name: str) -> np.ndarray:
+    """The values that a column of times had in training, in order."""
+    if (dynamics := dynamics_of(fit.design)) and (seasons := dynamics.seasons).column == name:
+        return seasons.at(np.arange(seasons.transitions + 1))
+    times = np.asarray(fit.table[name].dropna().unique())
+    # A fit stores dates as text.
+    if any(line.column == name and line.are_dates for line in fit.design.timelines):
+        times = as_times(pd.to_datetime(times, format="ISO8601", utc=True), name)
+    return np.sort(times)
 
 
 def _of_table(
@@ -93,7 +102,7 @@ def _of_table(
     if area is None:
         raise ValueError("A table does not say how large its cells are. Give area=, such as 4.")
     table = _with_own_group(fit, table)
-    times = _surveyed_times(fit, by, table)
+    times = _lacking_times(fit, by, table)
     table = table.assign(**{name: values[-1] for name, values in times.items()})
     cells = over_region(fit.design, table, fit.options.replace(group=None))
     own = [name for name in by if name not in times]
@@ -159,7 +168,7 @@ def _refuse_stacked_times(
 ) -> None:
     """Refuse to add up the years of a grid that is given once for each of them."""
     places = list(coordinate_columns(table))
-    for name in model_times(design):
+    for name in _model_times(design):
         if places and name in table and name not in by:
             steps = table[[*places, name]].iloc[part].drop_duplicates()
             if steps.duplicated(places).mean() >= 0.5:
@@ -229,7 +238,7 @@ def _with_dimensions(fit: Fit, layers: xr.Dataset, by: Sequence[str]) -> xr.Data
             time = layers["time"]
             part = time.dt.month if name.lower() == "month" else years_of(time)
             layers = layers.assign({name: part.variable.to_base_variable()})
-    layers = layers.assign_coords(_surveyed_times(fit, by, layers.variables))
+    layers = layers.assign_coords(_lacking_times(fit, by, layers.variables))
     require_names(by, [*layers.variables, *extra_dims(layers)], "layer or dimension")
     for name in by:
         dims = layers[name].dims

@@ -12,6 +12,7 @@ from bayesdm.formula.terms.varying import Varying
 from bayesdm.geo.crs import LONLAT, parse_crs, transform_points
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.region_parts import surveyed_times
 from bayesdm.posterior.summary import STATISTICS
 from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps, mapped
@@ -36,9 +37,9 @@ def _with_surveyed_years(view: Fit, layers: xr.Dataset) -> xr.Dataset:
         name for name in (*design.needed_columns, *design.group_columns) if name.lower() == "year"
     ]
     names = [*(line.column for line in design.timelines), *years]
-    if not names or "time" in layers.dims or view.table[names[0]].nunique() < 2:
+    if not names or "time" in layers.dims:
         return layers
-    surveyed = np.sort(np.asarray(view.table[names[0]].dropna().unique()))
+    surveyed = surveyed_times(view, names[0])
     return layers.drop_vars(names[0], errors="ignore").expand_dims({names[0]: surveyed})
 
 

@@ -192,3 +192,18 @@ def test_plots_put_time_along_the_foot_and_metres_in_km():
     np.testing.assert_allclose(panels[3].lines[1].get_ydata(), north / 1000)
     assert panels[3].get_ylabel().endswith("(km)")
     plt.close("all")
+
+
+def test_a_grid_is_taken_at_each_date_of_a_walk_and_each_season_of_a_dynamic_fit():
+    table, grid = tows(), as_table(sea()).assign(km2=1)
+    table = table.assign(date=pd.to_datetime(table["year"].astype(str)), site=table.index // 6)
+    walking = bd.GLM("n ~ heat + walk(date)", family="poisson").fit(table, **SHORT)
+    visits = table.assign(n=(table["n"] > 8) * 1, season=table.index % 3, heat=table["site"] / 50)
+    parts = [bd.Logistic("n ~ heat"), *[bd.Logistic("n ~ 1")] * 3]
+    dynamic = bd.DynamicOccupancy(*parts, site="site", season="season").fit(visits, thin=1, **SHORT)
+    for fit, times in ((walking, table["date"][:3]), (dynamic, visits["season"][:3])):
+        each = [brute_force(fit, grid.assign(**{times.name: time}))["total"] for time in times]
+        for new in (grid, sea()):
+            found = bd.total(fit, new, 1, times.name, **QUIET)
+            np.testing.assert_array_equal(found[times.name], times)
+            np.testing.assert_allclose(found["mean"], np.mean(each, axis=1), 1e-5)
