@@ -67,11 +67,16 @@ def point_coordinates(
     return _signed(table[columns[0]], east), _signed(table[columns[1]], north), crs
 
 
-def coordinate_columns(table: pd.DataFrame, exclude: str | None = None) -> tuple[str, ...]:
-    """The names of a table's numeric x and y columns, or nothing if it has none."""
+def coordinate_columns(
+    table: pd.DataFrame, exclude: str | None = None, crs: Any = None
+) -> tuple[str, ...]:
+    """The names of a table's numeric x and y columns, or nothing if it has none.
+
+    A `crs` chooses between degrees and a plane, if the table has both.
+    """
     numeric = [name for name, dtype in table.dtypes.items() if dtype.kind in "iuf"]
     try:
-        return tuple(_found_pair(table, [name for name in numeric if name != exclude], None))
+        return tuple(_found_pair(table, [name for name in numeric if name != exclude], crs))
     except ValueError:  # two columns of one meaning must not stop a model that needs neither
         return ()
 

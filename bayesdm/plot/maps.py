@@ -21,6 +21,7 @@ from bayesdm.plot import style
 from bayesdm.plot.gridding import gridded
 from bayesdm.plot.layout import BAR_LETTERS, MOST_PANELS, wrapped
 from bayesdm.plot.names import mean_name, sentence
+from bayesdm.posterior.summary import STATISTICS
 from bayesdm.records.occurrences import read_occurrences
 from bayesdm.support.labels import layer_levels, listing
 
@@ -45,6 +46,9 @@ def map(
 ) -> Any:
     """Map a prediction's mean beside the width of its interval, or map any layers.
 
+    The interval of a count or a density widens with its mean, so for those the second map is the
+    coefficient of variation: the sd over the mean.
+
     Parameters
     ----------
     result
@@ -58,7 +62,7 @@ def map(
         training table or survey, only the presences are marked.
     limits
         The ends of a prediction's colour scales, so that several figures can share them, as in
-        ``{"mean": (0, 1), "width": (0, 0.5)}``.
+        ``{"mean": (0, 1), "width": (0, 0.5)}``. "width" is that of the second map.
     grid
         The table of cells that `result` was predicted for, if it was not for layers.
     by
@@ -225,8 +229,9 @@ def decimated(result: xr.Dataset | xr.DataArray) -> xr.Dataset:
 
 def mean_and_width(summary: xr.Dataset, with_width: bool) -> list[tuple[xr.DataArray, dict]]:
     """A summary's mean and the width of its interval, each with its options for `draw_map`."""
-    summary = summary[["mean", "lower", "upper"]].compute()  # together, so each block runs once
-    mean, width = summary["mean"], summary["upper"] - summary["lower"]
+    summary = summary[[name for name in STATISTICS if name in summary]]
+    summary = summary.compute()  # together, so each block runs once
+    mean, (width, label) = summary["mean"], uncertainty(summary)
     name = sentence(mean_name(summary.attrs.get("long_name", "")).strip())
     options: dict[str, Any] = {
         "label": wrapped(style.name_with_units(name, mean.attrs), BAR_LETTERS)
@@ -240,10 +245,17 @@ def mean_and_width(summary: xr.Dataset, with_width: bool) -> list[tuple[xr.DataA
         options |= _without_outliers(mean)
     if not with_width or width.isnull().all():
         return [(mean, options)]
-    share = f"{100 * summary.attrs['ci_prob']:g}% " if "ci_prob" in summary.attrs else ""
-    label = f"Width of the {share}interval"
     look = {"cmap": style.UNCERTAINTY, "label": label, "vmin": 0} | _without_outliers(width)
     return [(mean, options), (width, look)]
+
+
+def uncertainty(summary: xr.Dataset) -> tuple[xr.DataArray, str]:
+    """The measure of it that suits a summary, and that measure's name."""
+    if summary.attrs.get("is_amount") and "sd" in summary:
+        mean = summary["mean"]
+        return summary["sd"] / mean.where(mean > 0), "Coefficient of variation"
+    share = f"{100 * summary.attrs['ci_prob']:g}% " if "ci_prob" in summary.attrs else ""
+    return summary["upper"] - summary["lower"], f"Width of the {share}interval"
 
 
 def _without_outliers(layer: xr.DataArray) -> dict[str, float]:

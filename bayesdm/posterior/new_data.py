@@ -18,7 +18,7 @@ from bayesdm.support.labels import label_key, listing, require_names
 type NewData = pd.DataFrame | xr.Dataset
 
 # Names such as years_since_fire or year_planted are not the year of the observation.
-_YEAR_NAME = re.compile(r"((survey|sampl(e|ing)|obs|observation)[_. ]?|f)?(years?|yr)", re.I)
+YEAR_NAME = re.compile(r"((survey|sampl(e|ing)|obs|observation)[_. ]?|f)?(years?|yr)", re.I)
 _TIME_WORD = re.compile(
     r"(?<![a-z])(f?year|yr|month|week|day|doy|date|time|season|period|cruise)s?(?![a-z])", re.I
 )
@@ -49,7 +49,7 @@ def time_gives(layers: xr.Dataset, name: str) -> bool:
     """Whether a column of this name is the year or the month of the layers' times."""
     if name.lower() == "month":
         return _has_times(layers) and layers["time"].dtype.kind in "MO"
-    return _has_times(layers) and _YEAR_NAME.fullmatch(name) is not None
+    return _has_times(layers) and YEAR_NAME.fullmatch(name) is not None
 
 
 def _has_times(layers: xr.Dataset) -> bool:

@@ -247,8 +247,16 @@ def quantity_name(fit: Fit, scale: str = "response") -> str:
     return f"{prefix} {subject}"
 
 
+def is_amount(fit: Fit) -> bool:
+    """Whether it predicts a count or a density, whose uncertainty grows with its mean."""
+    return fit.link.name == "log" and not fit.family.is_binary
+
+
 def _description(fit: Fit, scale: str, counts: dict[Any, Any]) -> dict[str, Any]:
-    attrs = {"long_name": quantity_name(fit, scale), "scale": scale, "family": str(fit.family)}
+    attrs: dict[str, Any] = {"long_name": quantity_name(fit, scale), "scale": scale}
+    attrs["family"] = str(fit.family)
+    if scale == "response" and is_amount(fit):
+        attrs["is_amount"] = 1
     if _has_role(fit, "group"):
         attrs["groups"] = _group_note(fit.options.include_group, counts.get("new_group_rows"))
     return attrs | field_note(fit)

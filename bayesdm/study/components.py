@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
@@ -28,29 +30,35 @@ def field(
     draw_maps(out, options, bd.plot.map, shown)
 
 
-def histories(out: Output, idata: xr.DataTree, part: str, options: RunOptions) -> None:
-    """The check of an occupancy model, and what it makes of each site. `part` models visits."""
-    if not Fit(idata).design.classes:
-        return _share_found(out, idata, options)
+def occupancy(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+    """The check of an occupancy model, and what it makes of each site."""
     shared: dict[str, Any] = {"ci_prob": options.ci_prob, "random_seed": options.random_seed}
-    check, sites = bd.check_histories(idata, **shared), bd.conditional_occupancy(idata, **shared)
+    check = bd.check_histories(idata, **shared)
+    sites = bd.conditional_occupancy(idata, keep_draws=True, **shared)
     out.table(check.drop_vars("p_value").to_dataframe().reset_index())
-    out.table(sites.to_dataframe().reset_index(), "-sites")
-    visits = Fit(idata).component(part).table
-    found = bd.predict(idata, visits, component=part, **options.some("random_seed"))
-    out.note(p_value=check["p_value"].item(), occupied=sites["mean"].mean().item())
-    out.note(detection=found["mean"].mean().item())
+    out.table(sites.drop_dims(["chain", "draw"]).to_dataframe().reset_index(), "-sites")
+    sites = sites.where(sites["visits"] > 0)
+    occupied = sites["states"].mean(sites["mean"].dims).to_numpy().ravel()
+    out.note(p_value=check["p_value"].item(), occupied=_summary(occupied, options))
+    out.note(found=_share_found(ObservedUnits.for_checks(Fit(idata)), options))
+    out.note(naive=float((sites["detections"] > 0).sum() / sites["visits"].count()))
     out.figure(partial(bd.plot.histories, check))
 
 
-def _share_found(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def detectability(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
     """How many of the animals a count finds, and the detection function if it has distances."""
     sites = ObservedUnits.for_checks(Fit(idata))
-    found = sites.model.share_found(sites.survey, sites.values)
-    out.note(
-        found={name: float(value) for name, value in summarise(found, options.ci_prob).items()}
-    )
+    out.note(found=(found := _share_found(sites, options)))
+    out.table(pd.DataFrame([found]))
     if isinstance(sites.model, Distances):
         curve = bd.detection_function(idata, options.ci_prob)
-        out.table(curve[list(STATISTICS)].to_dataframe().reset_index())
-        out.figure(partial(bd.plot.detection_function, curve))
+        out.table(curve[list(STATISTICS)].to_dataframe().reset_index(), "-by-distance")
+        out.figure(partial(bd.plot.detection_function, curve), "-by-distance")
+
+
+def _share_found(sites: ObservedUnits, options: RunOptions) -> dict[str, float]:
+    return _summary(sites.model.share_found(sites.survey, sites.values), options)
+
+
+def _summary(draws: np.ndarray, options: RunOptions) -> dict[str, float]:
+    return {name: float(value) for name, value in summarise(draws, options.ci_prob).items()}

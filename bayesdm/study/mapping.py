@@ -79,13 +79,15 @@ def colour_scale(
     out: Output, idata: xr.DataTree, all_layers: list[xr.Dataset], options: RunOptions
 ) -> None:
     """Note how far a model's maps reach, from a few of their cells, before any is drawn."""
+    from bayesdm.plot.maps import uncertainty
+
     means, widths = [], []
     for layers in all_layers:
         sample = sample_of(last_period(layers), _CELLS_ACROSS_FOR_A_SCALE)
         with warnings.catch_warnings(action="ignore"):  # the maps give their own
             result = bd.predict(idata, sample, **options.some("ci_prob", "random_seed"))
         means.append(result["mean"].values.ravel())
-        widths.append((result["upper"] - result["lower"]).values.ravel())
+        widths.append(uncertainty(result)[0].values.ravel())
     for name, parts in {"mean": means, "width": widths}.items():
         values = np.concatenate(parts)
         if np.isfinite(values).any():
@@ -126,6 +128,9 @@ def prediction(
         warn("The map is blank. Check that the layers have data in the same cells.")
     draw_maps(out, options, _means_beside_widths, shown, limits=limits)
     out.note(at=last_label(layers), beyond=beyond, groups=groups_note(result), limits=limits)
+    out.note(is_amount="is_amount" in result.attrs)
+    if width := float((shown["upper"] - shown["lower"]).sum()):
+        out.note(relative_width=width / float(abs(shown["mean"]).sum()))
     if extra_dims(layers):
         out.note(beyond_by_step=share_beyond_by_step(idata, layers))
     if is_series:  # The panels name their own steps along the first dimension.
@@ -145,7 +150,7 @@ def partial_prediction(
     shared = options.some("ci_prob", "random_seed")
     result, shown = mapped(out, out.noted(partial(bd.predict, idata), **part, **shared), layers)
     draw_maps(out, options, bd.plot.map, shown)
-    out.note(quantity=result.attrs["long_name"])
+    out.note(quantity=result.attrs["long_name"], is_amount="is_amount" in result.attrs)
 
 
 def range_map(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
@@ -160,6 +165,11 @@ def range_map(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunO
     draw_maps(out, options, bd.plot.map, shown, points=points)
     out.note(threshold=result.attrs["threshold"], rule=result.attrs["threshold_rule"])
     out.note(has_points=points is not None, **_extent_of_range(out))
+    if view.has_posterior and "km2" in out.record.facts:
+        now, shared = last_period(layers), options.some("threshold", "ci_prob", "random_seed")
+        with warnings.catch_warnings(action="ignore"):  # The map has given them.
+            area = bd.range_change(idata, now, now, **shared)[["lower", "upper"]]
+        out.note(**{end: float(area[end].sel(change="before")) for end in ("lower", "upper")})
 
 
 def _extent_of_range(out: Output) -> dict[str, float]:

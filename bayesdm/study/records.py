@@ -97,7 +97,11 @@ def described(rows: pd.DataFrame, section: schema.Table, layers: xr.Dataset | No
     """A ready table, marked with its coordinates, its categories and the columns that `.` skips."""
     rows = with_meaning(rows)
     table = pd.DataFrame(rows.drop(columns="geometry", errors="ignore"))
-    names = (section.x, section.y) if section.x or section.y else coordinate_columns(rows)
+    names = (
+        (section.x, section.y)
+        if section.x or section.y
+        else coordinate_columns(rows, crs=section.crs)
+    )
     crs = None
     if names:
         crs = point_coordinates(rows, names[0], names[1], section.crs)[2]

@@ -12,11 +12,13 @@ import xarray as xr
 import bayesdm as bd
 from bayesdm.forecasting.pairing import on_cells_of
 from bayesdm.models.levels import constant_species
+from bayesdm.posterior.region import maps_among
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 from bayesdm.study.periods import each_period, file_suffixes, last_label, last_period, period_labels
+from bayesdm.study.places import where_highest
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.steps import Outcome, Steps
 
@@ -67,6 +69,7 @@ def map_richness(
         _richness,
         analysis=partial(bd.richness, fits, **settings),
         layers=plan.mapped,
+        predictors=plan.predictors[plan.main_model],
         options=options,
     )
     steps.run(("richness",), "richness", needs, work)
@@ -89,10 +92,16 @@ def _earlier_steps(plan: Plan, projection: str, outcomes: list[Outcome]) -> list
 
 
 def _richness(
-    out: Output, analysis: Callable[..., xr.Dataset], layers: xr.Dataset, options: RunOptions
+    out: Output,
+    analysis: Callable[..., xr.Dataset],
+    layers: xr.Dataset,
+    predictors: list[str],
+    options: RunOptions,
 ) -> None:
     result, shown = mapped(out, out.noted(analysis), layers)
     _describe(out, result, shown, options)
+    conditions = xr.Dataset(maps_among(last_period(layers), predictors))
+    out.note(richest=where_highest(shown["mean"], conditions))
 
 
 def _change(
@@ -123,6 +132,8 @@ def _change(
 
 def _describe(out: Output, result: xr.Dataset, shown: xr.Dataset, options: RunOptions) -> None:
     draw_maps(out, options, bd.plot.map, shown)
-    mean = shown["mean"]
-    out.note(average=float(mean.mean()), lowest=float(mean.min()), highest=float(mean.max()))
+    cells = shown[["mean", "lower", "upper"]].to_dataframe()[["mean", "lower", "upper"]]
+    cells = cells.dropna(subset="mean").sort_values("mean")
+    ranks = {"lowest": 0, "median": len(cells) // 2, "highest": -1}
+    out.note(**{name: cells.iloc[rank].to_dict() for name, rank in ranks.items()})
     out.note(rule=result.attrs["rule"])

@@ -27,6 +27,7 @@ from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.periods import period_labels
 from bayesdm.study.plan import Digests, Plan
+from bayesdm.study.quantities import years_of_rows
 from bayesdm.study.sources import legends
 from bayesdm.study.steps import Place, Steps, collected_warnings
 from bayesdm.study.training import surveyed_sites, training_table
@@ -76,6 +77,7 @@ class SpeciesStudy:
             table = training_table(plan, outcome.species, rows, calls := Calls())
             outcome.data = table.attrs | {"read": len(rows), "settings": calls.settings}
             outcome.data |= {"rows": len(table), "surveyed": surveyed_sites(table)}
+            outcome.data["years"] = years_of_rows(table)
             if (response := plan.models[plan.main_model].response) in table:
                 outcome.data["constant"] = constant_presence(table[response])
         if outcome.failures:
@@ -272,8 +274,13 @@ class SpeciesStudy:
         model, options = main.model, self.options
         if main.facts["has_seasons"]:
             main.run(("turnover",), options.ci_prob, seasons.turnover, options)
-        for name in model.parts_by_visit:
-            main.run(("histories",), options.ci_prob, components.histories, name, options)
+        if model.parts_by_visit and main.facts["is_binary"]:
+            main.run(
+                ("detection",), options.ci_prob, components.occupancy, options, file="histories"
+            )
+        elif model.parts_by_visit:
+            work = components.detectability
+            main.run(("detection",), options.ci_prob, work, options, file="detectability")
         for name in (*model.mapped_parts, *model.parts_by_visit):
             predictors = [one["name"] for one in main.facts["members"][name]["predictors"]]
             if predictors and self.plan.study.interpretation.curves:

@@ -85,7 +85,9 @@ def _movement(centre: xr.Dataset, dims: list[Any]) -> dict[str, Any]:
     ends = (
         centre["draws"].isel(dict.fromkeys(dims, end)).transpose("axis", ...) for end in (0, -1)
     )
-    first, last = (transform_points(x.values.ravel(), y.values.ravel(), crs, LONLAT) for x, y in ends)
+    first, last = (
+        transform_points(x.values.ravel(), y.values.ravel(), crs, LONLAT) for x, y in ends
+    )
     bearing, _, metres = pyproj.Geod(ellps="WGS84").inv(*first, *last)
     moved = {"east": np.sin(np.radians(bearing)), "north": np.cos(np.radians(bearing))}
     summaries = {}

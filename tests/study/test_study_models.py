@@ -81,7 +81,7 @@ def test_the_birds_of_a_wide_table_get_occupancy_richness_and_a_sortable_table(
     assert [float(one.mean()) for one in maps] == pytest.approx(list(occupied.mean()), abs=0.12)
     np.testing.assert_allclose(band(project, "richness.tif"), sum(maps), atol=0.02)
     assert "360 visits to 120 sites" in project.prose
-    assert "their scores mislead: every species." in project.opening
+    assert "The predictions are untested: every species." in project.opening
     assert "Mean probability of occupancy" in project.prose
 
     browser.goto((project.out / "report.html").as_uri())
@@ -161,7 +161,7 @@ def test_counts_are_mapped_for_a_fixed_effort_with_several_groupings(project):
     assert "“glm” has Log score" in project.opening
     assert band(project, "glm/map.tif").mean() == pytest.approx(50, rel=0.15)
     assert "3 levels of boat, a random intercept for each of 2 levels of gear" in project.prose
-    assert "(1|boat)" in project.opening
+    assert "levels of boat" in project.prose
 
     command = "predict", project.out / "glm/fit.nc", project.folder / "layers"
     command += "--out", project.out / "mine.tif", "--fixed", "hooks=100", "--fixed", "boat=a"

@@ -1,61 +1,115 @@
 """What casts doubt on a study's findings, each with what could be done about it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from bayesdm.plot.names import sentence
 from bayesdm.study.report.findings import beyond_the_range, worst_step
 from bayesdm.study.report.results import Facts, Results, Statement
-from bayesdm.study.report.wording import number, quote, series, some
+from bayesdm.study.report.wording import number, quote, series, some, with_error
 from bayesdm.validate.residual_tests import spatial_advice
 
 POOR_AUC = 0.7
-HIGH_VIF = 10  # Dormann et al. 2013
+FEW_PRESENCES = 30
+# Of the occupied sites over all their visits, and of the animals in one count.
+FEW_SITES_FOUND, FEW_ANIMALS_FOUND = 0.5, 0.15
 NOTABLE_MORANS_I, SIGNIFICANT = 0.1, 0.05
 NOTABLE_EXTRAPOLATION = 0.02
 _MOST_NAMED = 4
-# How a fit ends its own warning about its chains, on which the diagnostics say more.
-_ABOUT_CHAINS = "bayesdm.diagnose has the details."
+# How a fit's warnings about its chains and about few presences end. Other doubts say more.
+_SAID_ALREADY = ("bayesdm.diagnose has the details.", "The maps and scores are largely chance.")
 
 
-def doubts(results: Results) -> list[Statement]:
-    return [statement for kind in _KINDS.values() for statement in kind(results)]
+class _Kind(NamedTuple):
+    heading: str
+    find: Callable[[Results], Iterator[Statement]]
+    is_grave: bool = False  # whether it puts the main map itself in doubt
+
+
+def doubts(results: Results) -> dict[str, list[Statement]]:
+    """By the heading of each kind, with the grave ones first."""
+    found = {kind.heading: list(kind.find(results)) for kind in _KINDS}
+    return {heading: statements for heading, statements in found.items() if statements}
+
+
+def grave_doubts(results: Results) -> list[str]:
+    return [kind.heading for kind in _KINDS if kind.is_grave and any(kind.find(results))]
 
 
 def shared_doubts(species: list[Results]) -> list[str]:
     """Each kind of doubt in a study of many species, with those that it concerns."""
     lines = []
-    for heading, kind in _KINDS.items():
-        if names := [results.outcome.species for results in species if any(kind(results))]:
+    for heading, find, _ in _KINDS:
+        if names := [results.outcome.species for results in species if any(find(results))]:
             which = "every species" if len(names) == len(species) else some(names)
             lines.append(f"{heading}: {which}.")
     return lines
 
 
-def _skill(results: Results) -> Iterator[Statement]:
-    scores, main = results.held_out.get(results.main), quote(results.main)
-    if not results.fit:
-        return
-    if scores is None:
+def _scarcity(results: Results) -> Iterator[Statement]:
+    if (found := results.times_found) is not None and found < FEW_PRESENCES:
+        where = "sites" if results.fit["rows_are_sites"] else "observations"
         yield Statement(
-            f"{main} was not scored on held-out data, so nothing shows how well it predicts. A "
-            "[validation] table in the study file does that.",
+            f"The species was found in only {found} of the {where}. So few say little about what "
+            "suits it, and its map owes much to the model's assumptions.",
+            "methods",
+        )
+
+
+def _low_detection(results: Results) -> Iterator[Statement]:
+    rates = results.facts("detection")
+    if "occupied" in rates and rates["naive"] < FEW_SITES_FOUND * rates["occupied"]["mean"]:
+        yield Statement(
+            f"A visit finds the species {results.share(rates['found'])} of the time, so it was "
+            "missed at most of the sites that it is estimated to occupy. "
+            "The data can hardly tell a widespread species that is easily missed from a scarce "
+            "one. More visits to each site would.",
+            "detection",
+        )
+    elif rates and "occupied" not in rates and rates["found"]["mean"] < FEW_ANIMALS_FOUND:
+        yield Statement(
+            f"A count finds only {results.share(rates['found'])} of the animals, so a small error "
+            "in that share is a large one in abundance.",
+            "detection",
+        )
+
+
+def _poor_skill(results: Results) -> Iterator[Statement]:
+    scores, main = results.held_out.get(results.main, {}), quote(results.main)
+    if scores.get("auc", 1) < POOR_AUC:
+        auc = results.score(scores["auc"], results.held_out_error("auc"))
+        text = f"{main} ranks held-out sites poorly: its AUC is {auc}, where chance gives 0.5."
+        yield Statement(text, "comparison")
+    # A few huge values decide the R² of a skewed amount.
+    score = "deviance_explained" if "deviance_explained" in scores else "r2"
+    if scores.get(score, 1) <= 0:
+        value = with_error(scores[score], results.held_out_error(score), 2)
+        name = "R²" if score == "r2" else "deviance explained"
+        text = f"{main} predicts held-out values no better than their mean does ({name} {value})."
+        yield Statement(text, "comparison")
+
+
+def _untested(results: Results) -> Iterator[Statement]:
+    if results.fit and results.main not in results.held_out:
+        yield Statement(
+            f"{quote(results.main)} was not scored on held-out data, so nothing shows how well it "
+            "predicts. A [validation] table in the study file does that.",
             "comparison",
         )
-        return
-    if scores["is_clearly_behind"]:
+
+
+def _not_the_best(results: Results) -> Iterator[Statement]:
+    if results.held_out.get(results.main, {}).get("is_clearly_behind"):
         best = next(iter(results.held_out))
         yield Statement(
-            f"The findings are from {main}, which predicts clearly worse than {quote(best)}. To "
-            f'draw them from the better model, set main_model = "{best}".',
+            f"The findings are from {quote(results.main)}, which predicts clearly worse than "
+            f'{quote(best)}. To draw them from the better model, set main_model = "{best}".',
             "comparison",
         )
-    if scores.get("auc", 1) < POOR_AUC:
-        text = f"{main} ranks held-out sites poorly: its AUC is {results.score(scores['auc'])}, "
-        yield Statement(text + "where chance gives 0.5.", "comparison")
-    elif scores.get("r2", 1) <= 0:
-        text = f"{main} predicts held-out rows no better than their mean does"
-        yield Statement(f"{text} (R² {number(scores['r2'], 2)}).", "comparison")
-    for name in results.fits:
+
+
+def _selection(results: Results) -> Iterator[Statement]:
+    for name in results.held_out:
         if results.outcome.get(name, "selection"):
             text = f"The predictors of {quote(name)} were chosen on all the data, "
             yield Statement(text + "so its held-out scores are somewhat too good.", "comparison")
@@ -69,7 +123,7 @@ def _convergence(results: Results) -> Iterator[Statement]:
 
 
 def _detection(results: Results) -> Iterator[Statement]:
-    histories = results.facts("histories")
+    histories = results.facts("detection")
     if histories.get("p_value", 1) < SIGNIFICANT:
         yield Statement(
             "The detection histories are unlike those that the model expects (p = "
@@ -109,17 +163,16 @@ def _alike_in_space(results: Results) -> Iterator[Statement]:
 
 
 def _collinearity(results: Results) -> Iterator[Statement]:
-    training = results.outcome.get("training")
-    rows = training.facts.get("collinearity", []) if training else []
-    if not (high := [row for row in rows if row["vif"] > HIGH_VIF]):
+    if not (high := results.collinear):
         return
-    names = [results.named(row["predictor"]) for row in high]
+    rows, worst = results.outcome.records["training",].facts["collinearity"], max(high.values())
+    names = [results.named(name) for name in high]
     named = sentence(series(names))
     if len(high) > _MOST_NAMED:
         share = "All" if len(high) == len(rows) else f"{len(high)} of the"
         named = f"{share} {len(rows)} predictors"
-    how = f"collinear (variance inflation up to {number(high[0]['vif'])})"
-    if high[0]["vif"] == float("inf"):
+    how = f"collinear (variance inflation up to {number(worst)})"
+    if worst == float("inf"):
         how = "collinear, some perfectly: they are sums or differences of others"
     yield Statement(
         f"{named} {'is' if len(high) == 1 else 'are'} {how}. The data cannot say which of them "
@@ -153,18 +206,23 @@ def _sampling(results: Results) -> Iterator[Statement]:
 
 def _warnings(results: Results) -> Iterator[Statement]:
     for message in results.outcome.all_warnings():
-        if not message.endswith(_ABOUT_CHAINS):
+        if not message.endswith(_SAID_ALREADY):
             yield Statement(message, "")
 
 
-_KINDS = {
-    "The predictions are untested or poor, or their scores mislead": _skill,
-    "The chains are too short": _convergence,
-    "Detection is misjudged": _detection,
-    "The residuals show a fault of the model": _misfit,
-    "Nearby residuals are alike": _alike_in_space,
-    "Predictors are collinear": _collinearity,
-    "A map extrapolates": _extrapolation,
-    "Nothing corrects for where people looked": _sampling,
-    "A step gave a warning": _warnings,
-}
+_KINDS = (
+    _Kind("Few presences", _scarcity, True),
+    _Kind("Low detection", _low_detection, True),
+    _Kind("Poor predictions", _poor_skill, True),
+    _Kind("Detection is misjudged", _detection, True),
+    _Kind("The chains are too short", _convergence, True),
+    _Kind("Nothing corrects for where people looked", _sampling),
+    _Kind("A map extrapolates", _extrapolation),
+    _Kind("Another model predicts better", _not_the_best),
+    _Kind("The predictions are untested", _untested),
+    _Kind("The residuals show a fault of the model", _misfit),
+    _Kind("Nearby residuals are alike", _alike_in_space),
+    _Kind("Predictors are collinear", _collinearity),
+    _Kind("The scores are too good", _selection),
+    _Kind("A step gave a warning", _warnings),
+)

@@ -2,31 +2,44 @@
 
 from typing import Any
 
-from bayesdm.study.report.doubts import doubts
-from bayesdm.study.report.results import Results
+import pandas as pd
+
+from bayesdm.study.report.doubts import doubts, grave_doubts
+from bayesdm.study.report.results import Facts, Results
+
+_ENDS = {"mean": "", "lower": "_lower", "upper": "_upper"}
 
 
-def overview_row(results: Results) -> dict[str, Any]:
+def overview_row(results: Results, rank: int) -> dict[str, Any]:
     """What the main model says of one species. Whatever is not known is None."""
     outcome, scores = results.outcome, results.held_out.get(results.main, {})
     leading, totals = results.leading_predictors, results.facts("total").get("rows")
+    extent, rates = results.facts("range"), results.facts("detection")
     row = {
         "species": outcome.species,
         "folder": outcome.folder.rstrip("/"),
+        "trust_rank": rank,
+        "grave_doubts": "; ".join(grave_doubts(results)),
         "records": outcome.data.get("read"),
-        "presences": results.fit.get("presences"),
+        "presences": results.times_found,
         "score": scores.get("lead"),
         "held_out": scores.get("score"),
         "se": scores.get("se"),
         "best_model": next(iter(results.held_out)) if len(results.held_out) > 1 else None,
         "leading_predictor": results.label(leading[0]) if leading else None,
-        "range_km2": results.facts("range").get("km2"),
-        "occupied": results.facts("histories").get("occupied"),
-        "detection": results.facts("histories").get("detection"),
-        "total": totals[-1]["mean"] if totals else None,
+        **_estimate("range_km2", extent | {"mean": extent.get("km2")}),
+        **_estimate("occupied", rates.get("occupied", {})),
+        **_estimate("detection", rates.get("found", {})),
+        **_estimate("total", totals[-1] if totals else {}),
     }
     for name in results.plan.projections:
         areas = results.range_change(name)
         before = areas["before"]["mean_km2"] if areas else 0
-        row[f"net_change_{name}"] = areas["net"]["mean_km2"] / before if before else None
+        net = {end: areas["net"][f"{end}_km2"] / before for end in _ENDS} if before else {}
+        row |= _estimate(f"net_change_{name}", net)
     return row | {"doubts": len(doubts(results)), "failed": "; ".join(outcome.failures)}
+
+
+def _estimate(name: str, row: Facts) -> dict[str, float | None]:
+    """Three columns. A model with a single estimate has NaN for its bounds."""
+    return {name + end: None if pd.isna(row.get(key)) else row[key] for key, end in _ENDS.items()}

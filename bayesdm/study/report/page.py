@@ -25,6 +25,7 @@ from bayesdm.study.report.doubts import doubts, has_alike_residuals, shared_doub
 from bayesdm.study.report.findings import beyond_the_range, findings, shelf_life_rule
 from bayesdm.study.report.overview import overview_row
 from bayesdm.study.report.results import Results
+from bayesdm.study.report.trust import ranks
 from bayesdm.study.sources import PROVENANCE
 from bayesdm.study.steps import Outcome
 from bayesdm.validate.scoring import LOWER_IS_BETTER
@@ -37,7 +38,8 @@ def write_report(
     species = [Results(plan, outcome) for outcome in outcomes]
     if not any(results.fits for results in species):
         return False
-    overview = [overview_row(results) for results in species if results.outcome.species]
+    ranked = zip(species, ranks(species), strict=True)
+    overview = [overview_row(results, rank) for results, rank in ranked if results.outcome.species]
     if overview:
         table = pd.DataFrame(overview).dropna(axis=1, how="all")
         write_summary(folder, SPECIES_TABLE, as_csv(table.convert_dtypes()))

@@ -1,6 +1,7 @@
 """What became of one species, arranged for the sentences and the templates of a report."""
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import pandas as pd
 from bayesdm.plot.names import SCORE_NAMES
 from bayesdm.study.folder import Record
 from bayesdm.study.plan import Plan
+from bayesdm.study.quantities import in_a_sentence
 from bayesdm.study.report import wording
 from bayesdm.study.steps import Outcome
 from bayesdm.validate.scoring import LOWER_IS_BETTER
@@ -18,6 +20,7 @@ type Facts = dict[str, Any]
 
 # A gap between two models of more standard errors than this is hardly chance, given three folds.
 CLEAR_GAP = 2
+HIGH_VIF = 10  # Dormann et al. 2013
 
 
 class Statement(NamedTuple):
@@ -74,6 +77,46 @@ class Results:
     def interval(self) -> str:
         return f"{wording.percent(self.plan.study.ci_prob)} interval"
 
+    def estimate(
+        self, row: Facts, unit: str = "", spelt: Callable[[float], str] = wording.rounded
+    ) -> str:
+        """A mean, with its interval if it has one."""
+        mean = f"{spelt(row['mean'])} {unit}".strip()
+        if math.isnan(row.get("lower", math.nan)):
+            return mean
+        return f"{mean} ({self.interval} {spelt(row['lower'])} to {spelt(row['upper'])})"
+
+    def share(self, row: Facts) -> str:
+        return self.estimate(row, spelt=wording.whole_percent)
+
+    @property
+    def times_found(self) -> int | None:
+        """The rows or sites with the species, if the response tells."""
+        presences = self.fit.get("presences")
+        return self.fit.get("above_zero") if presences is None else presences
+
+    @property
+    def response(self) -> str:
+        """Its name within a sentence."""
+        name = (self.fit or next(iter(self.fits.values())))["response"]
+        label = self.outcome.data.get("labels", {}).get(name, {})
+        return in_a_sentence(name, label.get("long_name"))
+
+    @property
+    def period(self) -> str:
+        """The years of the data, if they are known."""
+        years = self.outcome.data.get("years")
+        return " to ".join(map(str, sorted({years["first"], years["last"]}))) if years else ""
+
+    @property
+    def pooled_years(self) -> int:
+        """How many years the main model does not tell apart; 0 if it does, or if there is one."""
+        years = self.outcome.data.get("years")
+        if not years or years["count"] < 2 or years["column"] in self.fit.get("columns", ()):
+            return 0
+        # With layers by year, each record has the conditions of its own year.
+        return 0 if self.facts("map").get("beyond_by_step") else years["count"]
+
     @property
     def projected(self) -> list[str]:
         names = self.plan.projections
@@ -96,10 +139,16 @@ class Results:
 
     @property
     def leading_predictors(self) -> list[str]:
-        """In order of importance, down to the last whose interval is clear of zero."""
+        """In order of importance, those whose interval is clear of zero."""
         rows = self.facts("importance").get("rows", [])
-        clear = [rank for rank, row in enumerate(rows, 1) if row["lower"] > 0]
-        return [row["predictor"] for row in rows[: max(clear, default=0)]]
+        return [row["predictor"] for row in rows if row["lower"] > 0]
+
+    @property
+    def collinear(self) -> dict[str, float]:
+        """The variance inflation of each predictor that the others nearly determine."""
+        training = self.outcome.get("training")
+        rows = training.facts.get("collinearity", []) if training else []
+        return {row["predictor"]: row["vif"] for row in rows if row["vif"] > HIGH_VIF}
 
     @property
     def has_uncorrected_bias(self) -> bool:
@@ -113,15 +162,14 @@ class Results:
         return self.predictors.get(predictor, {}).get("long_name") or predictor
 
     def named(self, predictor: str) -> str:
-        """Its label within a sentence: "Annual rain" loses its capital, and "NDVI" does not."""
-        label = self.label(predictor)
-        is_capitalised = label != predictor and label.partition(" ")[0].istitle()
-        return label[0].lower() + label[1:] if is_capitalised else label
+        return in_a_sentence(predictor, self.label(predictor))
 
     def scores_among(self, found: Collection[str]) -> list[str]:
-        """In the order of a table. Of a binary response, the log score repeats the log loss."""
-        names = [name for name in SCORE_NAMES if name in found]
-        return [name for name in names if name != "log_score" or "log_loss" not in names]
+        """In the order of a table, without those that repeat another or would mislead."""
+        skipped = ["log_score"] if "log_loss" in found else []
+        if "deviance_explained" in self.held_out.get(self.main, {}):
+            skipped += ["r2", "rmse", "mae"]
+        return [name for name in SCORE_NAMES if name in found and name not in skipped]
 
     def score(self, value: Any, error: float | None = None) -> str:
         """Scores of a numeric response are in its units, which may be small."""
@@ -156,6 +204,11 @@ class Results:
             is_clearly_behind=(behind.mean() > CLEAR_GAP * behind.sem()) & (len(scores) > 2),
         )
         return {row["model"]: row for row in table.to_dict("records")}
+
+    def held_out_error(self, score: str) -> float:
+        """The standard error of the main model's mean over the folds."""
+        rows = self.outcome.records["comparison",].facts["by_fold"]
+        return pd.Series([row[score] for row in rows if row["model"] == self.main]).sem()
 
     def range_change(self, projection: str) -> dict[str, Facts]:
         """The areas of each change, such as "lost"."""

@@ -1,6 +1,7 @@
 """Numbers, lists and names as a report words them."""
 
 import math
+import re
 from typing import Any
 
 from bayesdm.plot.names import SCORE_NAMES, coefficient_label
@@ -36,6 +37,13 @@ _OF_A_TERM = {
     ("field", "smoothness"): "how smooth {term} is",
     ("field", "rho"): "the correlation of {term} from one step of time to the next",
     ("walk", "sd"): "the sd of one step of {term}",
+}
+
+_SOURCES = {
+    "environment": "the predictors",
+    "field": "the spatial field",
+    "residual": "unexplained variation",
+    "disagreement": "disagreement among the members",
 }
 
 
@@ -104,6 +112,16 @@ def some(items: list[str], most: int = 5) -> str:
 def term_name(label: str) -> str:
     """A field or a walk, by its label."""
     return "the spatial field" if label == "field" else f"the {label.split('_')[0]} {quote(label)}"
+
+
+def source_name(label: str) -> str:
+    """A source of variance, by its label or its term."""
+    if groups := re.fullmatch(r"\((.+?) ?\| ?(.+)\)", label):
+        slopes = "" if groups[1] == "1" else f" in the effect of {groups[1].removeprefix('0 + ')}"
+        return f"differences{slopes} among levels of {groups[2]}"
+    if label not in _SOURCES and label.split("_")[0] in ("field", "walk"):
+        return term_name(label)
+    return _SOURCES.get(label, label)
 
 
 def meaning(parameter: str, fit: dict[str, Any]) -> str:
