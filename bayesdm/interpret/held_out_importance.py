@@ -90,7 +90,7 @@ def _in_community(
 
     def refit() -> tuple[Folds, FoldFits]:
         folds = _folds(fit, table.drop(columns=names), np.random.default_rng(fit.random_seed))
-        wide, levels = table.drop(columns=model.response), {"by": None, "species": names}
+        wide, levels = table.drop(columns=model.response), {"species": names}
         return folds, fit_without_folds(model, wide, levels, folds.of_row, sampling, fit.options)
 
     folds, fits = once(fit, "folds", refit)

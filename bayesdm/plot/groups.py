@@ -11,6 +11,7 @@ from bayesdm.plot import layout, style
 from bayesdm.plot.names import coefficient_label, labels_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.effects import draws_last, factor_group
 from bayesdm.posterior.summary import summarise
 
 MOST_LABELS = 60
@@ -63,12 +64,13 @@ def group_intercepts(
 
 
 def _draw_term(ax: Axes, fit: Fit, term: Grouped, ci_prob: float, sort: bool) -> None:
-    summary = summarise(fit.parameter(term.name).T, ci_prob)
+    values, tau = _draws(fit, term)
+    summary = summarise(values, ci_prob)
     count = len(term.levels)
     order = np.argsort(-summary["mean"], kind="stable") if sort else np.arange(count)
     is_labelled, positions = count <= MOST_LABELS, np.arange(count)
 
-    reach = _new_group_reach(fit.parameter(term.sd_name), ci_prob)
+    reach = _new_group_reach(tau, ci_prob)
     ax.axvspan(-reach, reach, color=style.GREY, alpha=0.15, linewidth=0, label="a new group")
     ax.axvline(0, color=style.GREY, linewidth=0.8)
     bounds = summary["lower"][order], summary["upper"][order]
@@ -89,6 +91,15 @@ def _draw_term(ax: Axes, fit: Fit, term: Grouped, ci_prob: float, sort: bool) ->
     units = fit.design.response if fit.link.is_identity else f"{fit.link} scale"
     ax.set_xlabel(layout.wrapped(f"{effect} ({units}): mean and {ci_prob * 100:g}% interval", 50))
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
+
+
+def _draws(fit: Fit, term: Grouped) -> tuple[np.ndarray, np.ndarray]:
+    """(group, draw), and (draw,) of their sd. A community's factors each have their own."""
+    if not fit.is_in_community:
+        return fit.parameter(term.name).T, fit.parameter(term.sd_name)
+    factors = factor_group(fit)
+    values, tau = (factors["loading"] * factors[name] for name in (term.name, term.sd_name))
+    return draws_last(values.sum("factor")), draws_last((tau**2).sum("factor")) ** 0.5
 
 
 def _new_group_reach(tau: np.ndarray, ci_prob: float) -> float:

@@ -38,6 +38,15 @@ def fit_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
 
 def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
     """What was fitted and how, for a model and for each that it is made of."""
+    if isinstance(model, bd.Community):
+        own = _model_facts(model.each, view)
+        shared = {"factors": view.idata["factors"].sizes["factor"], "traits": [*model.traits or ()]}
+        return own | {
+            "title": f"{model.title}, whose species share {model.each.title}",
+            "citation": model.citation,
+            "sampler": None,
+            "settings": own["settings"] | {name: value for name, value in shared.items() if value},
+        }
     design, posterior = view.whole_design, view.posterior
     members = {str(key[-1]): member for key, member in members_of(model).items()}
     facts: dict[str, Any] = {

@@ -49,6 +49,11 @@ def fit(
     # `bayesdm predict` reads new layers as the study read its own.
     idata.attrs |= {name: json.dumps(value) for name, value in reading.items()}
     out.fit(idata)
+    describe(out, model, table, idata)
+    return idata
+
+
+def describe(out: Output, model: bd.Specification, table: pd.DataFrame, idata: xr.DataTree) -> None:
     view = Fit(idata)
     facts = fit_facts(model, view)
     if facts["presences"] is not None and facts["presences"] < FEWEST_PRESENCES:
@@ -59,7 +64,6 @@ def fit(
     out.note(**facts, incomplete=len(table) - len(model.prepare(table).y))
     out.note(has_parameters=bool(_parameter_draws(view)) or _divides_variance(view))
     out.note(has_residuals=view.has_posterior and observed(view).has_density)
-    return idata
 
 
 def score(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
@@ -99,7 +103,7 @@ def _parameter_draws(view: Fit) -> dict[str, np.ndarray]:
 def _divides_variance(view: Fit) -> bool:
     """Whether there is more to it than the environment and the residual."""
     has_terms = any(term.role in ("group", "field", "walk") for term in view.design.all_terms)
-    return has_terms or view.draw_kind == "stacked"
+    return has_terms or view.is_in_community or view.draw_kind == "stacked"
 
 
 def parameters(out: Output, idata: xr.DataTree, options: RunOptions) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -35,9 +36,12 @@ def plan_study(path: Path) -> tuple[Plan, dict[str, pd.DataFrame]]:
     """The plan, and the rows of each species. One error lists every mistake that was found."""
     mistakes, text = Mistakes(path.name), read_text(path)
     study = parse_study(text, mistakes)
+    sources = Sources(path.absolute().parent)
+    _open_traits(study, sources, mistakes)
     models = specifications(study, mistakes)
-    sources = Sources(path.absolute().parent, _label_columns(models))
+    sources = replace(sources, labels=_label_columns(models))
     plan = Plan(path.absolute(), text, study, models, sources)
+    _check_communities(plan, mistakes)
     _open_layers(plan, mistakes)
     for name, section in study.projections.items():
         _open_projection(plan, name, section, mistakes)
@@ -56,9 +60,26 @@ def plan_study(path: Path) -> tuple[Plan, dict[str, pd.DataFrame]]:
     return plan, {name: species[name] for name in wanted}
 
 
+def _open_traits(study: schema.Study, sources: Sources, mistakes: Mistakes) -> None:
+    """Put each table of traits in place of its path."""
+    for name, section in study.models.items():
+        if isinstance(source := (settings := section.model_extra or {}).get("traits"), str):
+            del settings["traits"]
+            with mistakes.at("models", name, "traits"):
+                settings["traits"] = bd.read_table(sources.path(source))
+
+
+def _check_communities(plan: Plan, mistakes: Mistakes) -> None:
+    section = plan.study.table or plan.study.occurrences
+    for name, model in plan.models.items():
+        if isinstance(model, bd.Community) and section and not section.has_species:
+            remedy = "Name them with `species_column` or `species_columns`."
+            mistakes.add(("models", name, "model"), f"A Community needs several species. {remedy}")
+
+
 def _label_columns(models: dict[str, bd.Specification]) -> set[str]:
     """The columns whose values are names, so that plot 1.10 is not plot 1.1."""
-    names = {getattr(model, "site", "") for model in models.values()}
+    names = {getattr(model, "site", None) or "" for model in models.values()}
     for part in (part for model in models.values() for part in parts_of(model)):
         groups = (term for term in part.formula.terms if term.role == "group")
         names |= {*part.formula.categorical, *(n for term in groups for n in term.optional_columns)}

@@ -13,7 +13,7 @@ from bayesdm.formula.preparation import Training
 from bayesdm.models.community.specification import Community
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
-from bayesdm.models.subtables import subtables
+from bayesdm.models.subtables import Subtables, subtables
 from bayesdm.posterior.contents import RESPONSE
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.options import Options
@@ -22,6 +22,7 @@ from bayesdm.posterior.training_table import stored_table
 from bayesdm.support.labels import Label, label_key
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
+from bayesdm.validate.folding import are_given, given_folds, planned_folds
 
 # By fold, and then by species.
 type FoldFits = Mapping[int, Mapping[Label, xr.DataTree]]
@@ -55,7 +56,7 @@ def _fit_without(
 ) -> xr.DataTree:
     fold, seed = task
     with held_warnings():  # A species that a fold loses is reported when it is scored.
-        tables = subtables(table[of_row != fold], model.response, levels["by"], levels["species"])
+        tables = subtables(table[of_row != fold], model.response, levels.get("by"), levels.get("species"))
         return model.fit_each(tables, sampling.replace(random_seed=seed))
 
 
@@ -84,6 +85,56 @@ class FittedSpecies(Specification):
         if (fold := self.of_row[row]) not in self.fits:
             raise ValueError("The species does not vary in the training folds.")
         return self.fits[fold]
+
+
+@dataclass(frozen=True)
+class SiteFolds:
+    """Folds that hold out whole sites, and each community's fits without them."""
+
+    of_row: np.ndarray
+    attrs: dict[str, str]
+    communities: Mapping[str, Community]
+    fits: Mapping[str, FoldFits]
+
+    @classmethod
+    def of(
+        cls,
+        communities: Mapping[str, Community],
+        table: pd.DataFrame,
+        tables: Subtables,
+        given: Mapping[str, Any],
+    ) -> Self:
+        """`given` are keywords of `cross_validate`."""
+        method, folds = given.get("method", "auto"), given.get("folds", 5)
+        where, options = (given.get("column"), given.get("block_km")), Options.among(given)
+        _, training, _, site_of_row = next(iter(communities.values())).read(tables)
+        if are_given(folds, method, *where):
+            plan = given_folds(folds, table, training.design, pd.RangeIndex(len(table)))
+            of_row = plan.of_row
+        else:
+            rng = np.random.default_rng(options.random_seed)
+            plan = planned_folds(training.table, training.design, method, folds, *where, rng)
+            of_row = plan.of_row[site_of_row]
+        sampling = {name: given.get(name) for name in ("draws", "tune", "chains", "thin")}
+        fits = {
+            name: fit_without_folds(model, table, given, of_row, sampling, options)
+            for name, model in communities.items()
+        }
+        return cls(of_row, {"folds": plan.description}, communities, fits)
+
+    def arguments(
+        self, models: Mapping[str, Specification], species: Label, is_own: Any
+    ) -> dict[str, Any]:
+        """Those of `cross_validate` for one species, whose rows `is_own` marks."""
+        folds = self.of_row[is_own]
+        fitted = {
+            name: FittedSpecies.of(self.communities[name], self.fits[name], species, folds)
+            for name in models.keys() & self.fits.keys()
+        }
+        own = {"models": {**models, **fitted}, "folds": folds, "method": "auto"}
+        # If only scoring is left, one thread lets the species share their factors' preparation.
+        quiet = {"cores": 1, "progressbar": False} if len(fitted) == len(models) else {}
+        return own | dict.fromkeys(["column", "block_km"]) | quiet
 
 
 def community_table(fit: Fit) -> tuple[pd.DataFrame, list[str], np.ndarray]:

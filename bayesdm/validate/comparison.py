@@ -9,17 +9,17 @@ import pandas as pd
 from bayesdm.models.community.specification import Community
 from bayesdm.models.levels import common_error
 from bayesdm.models.specification import Specification
-from bayesdm.models.subtables import Subtables, known_responses, subtables
+from bayesdm.models.subtables import known_responses, subtables
 from bayesdm.posterior.joining import join_levels
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.summary import check_probability
 from bayesdm.support.labels import listing
 from bayesdm.support.warning import warn
-from bayesdm.validate.communities import FittedSpecies, fit_without_folds
+from bayesdm.validate.communities import SiteFolds
 from bayesdm.validate.curves import score_curves
 from bayesdm.validate.effort import is_presence_only
-from bayesdm.validate.folding import given_folds, planned_folds, require_aligned
+from bayesdm.validate.folding import are_given, given_folds, planned_folds, require_aligned
 from bayesdm.validate.scoring import LOWER_IS_BETTER, kind_of_density
 from bayesdm.validate.thresholds import Threshold, check_threshold
 from bayesdm.validate.trials import (
@@ -120,7 +120,7 @@ def cross_validate(
         return _by_level(named, arguments)
     rows = shared_rows(named, table)
     design, rng = next(iter(rows.designs.values())), np.random.default_rng(random_seed)
-    if _are_given(folds, method, column, block_km):
+    if are_given(folds, method, column, block_km):
         plan = given_folds(folds, table, design, rows.table.index)
     else:
         plan = planned_folds(rows.table, design, method, folds, column, block_km, rng)
@@ -149,26 +149,15 @@ def _by_level(models: Mapping[str, Specification], arguments: dict[str, Any]) ->
     tables = subtables(table, response, arguments["by"], arguments["species"])
     alike = {name: model.alike_for(known_responses(tables)) for name, model in models.items()}
     communities = {name: model for name, model in alike.items() if isinstance(model, Community)}
-    described, fits = dict[str, str](), {}
-    if communities:
-        folds, described = _folds_of_sites(next(iter(communities.values())), tables, arguments)
-        sampling = {name: arguments[name] for name in ("draws", "tune", "chains", "thin")}
-        shared = table, arguments, folds, sampling, Options.among(arguments)
-        fits = {name: fit_without_folds(model, *shared) for name, model in communities.items()}
-        arguments = arguments | {"method": "auto", "column": None, "block_km": None}
-    if len(communities) == len(models):
-        # Only scoring is left, and on one thread the species share their factors' preparation.
-        arguments |= {"cores": 1, "progressbar": False}
+    shared = SiteFolds.of(communities, table, tables, arguments) if communities else None
     results, failed = {}, {}
     for position, level in enumerate(tables.levels):
-        own: dict[str, Any] = {"table": tables[position], "species": None, "by": None}
-        if np.shape(folds) == (len(table),):
+        own = {"models": alike, "table": tables[position], "species": None, "by": None}
+        if shared:
+            own |= shared.arguments(alike, level, tables.rows_of(position))
+        elif np.shape(folds) == (len(table),):
             require_aligned(folds, table)
             own["folds"] = np.asarray(folds)[tables.rows_of(position)]
-        own["models"] = alike | {
-            name: FittedSpecies.of(communities[name], by_fold, level, own["folds"])
-            for name, by_fold in fits.items()
-        }
         try:
             results[level] = cross_validate(**arguments | own)
         except ValueError as error:
@@ -180,29 +169,8 @@ def _by_level(models: Mapping[str, Specification], arguments: dict[str, Any]) ->
         warn(f"Left out {listing(failed)}. Where {tables.by} is {first!r}: {cause}")
     result = join_levels(tables.by, results)
     result.attrs["failed"] = {level: str(error) for level, error in failed.items()}
-    result.attrs |= described
+    result.attrs |= shared.attrs if shared else {}
     return result
-
-
-def _folds_of_sites(
-    model: Community, tables: Subtables, arguments: Mapping[str, Any]
-) -> tuple[np.ndarray, dict[str, str]]:
-    """Each row's fold, which all the species of a site share; and the attribute that says so."""
-    table, folds = arguments["table"], arguments["folds"]
-    method, column, block_km = (arguments[name] for name in ("method", "column", "block_km"))
-    _, training, _, site_of_row = model.read(tables)
-    if _are_given(folds, method, column, block_km):
-        return given_folds(folds, table, training.design, pd.RangeIndex(len(table))).of_row, {}
-    rng = np.random.default_rng(arguments["random_seed"])
-    plan = planned_folds(training.table, training.design, method, folds, column, block_km, rng)
-    return plan.of_row[site_of_row], {"folds": plan.description}
-
-
-def _are_given(folds: Any, method: str, column: str | None, block_km: float | None) -> bool:
-    are_given = isinstance(folds, str) or np.ndim(folds) > 0
-    if are_given and (method, column, block_km) != ("auto", None, None):
-        raise ValueError("With each row's fold given, leave out method, column and block_km.")
-    return are_given
 
 
 def _report(trial: Trial, outcomes: Mapping[tuple[str, int], Outcome]) -> pd.DataFrame:

@@ -44,6 +44,14 @@ def planned_folds(
     return plan
 
 
+def are_given(folds: Any, method: str, column: str | None, block_km: float | None) -> bool:
+    """Whether `folds` names each row's fold, and is not a number of folds."""
+    is_listed = isinstance(folds, str) or np.ndim(folds) > 0
+    if is_listed and (method, column, block_km) != ("auto", None, None):
+        raise ValueError("With each row's fold given, leave out method, column and block_km.")
+    return is_listed
+
+
 def given_folds(
     folds: Sequence[Any] | Any, table: pd.DataFrame, design: Design, kept: pd.Index
 ) -> Folds:

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.families.family import Family
-from bayesdm.formula.columns import without_attrs
+from bayesdm.formula.columns import require_columns, without_attrs
 from bayesdm.formula.encoding import encode_response
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.response import refuse_faults
@@ -154,7 +154,9 @@ class Community(Specification):
 
     def prepare(self, table: pd.DataFrame) -> Training:
         """The rows of one species."""
-        return self._in_family(self.each.family or "bernoulli").prepare(table)
+        require_columns(table, [self.response])
+        each = self.each.alike_for(table[self.response].dropna())
+        return self._in_family(each.family or "bernoulli").prepare(table)
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         raise ValueError(
