@@ -17,6 +17,7 @@ from bayesdm.families.ordered_beta import OrderedBeta
 from bayesdm.families.ordinal import Ordinal
 from bayesdm.families.point_process import PointProcess
 from bayesdm.families.poisson import Poisson
+from bayesdm.families.poisson_lognormal import PoissonLognormal
 from bayesdm.families.student_t import StudentT
 from bayesdm.families.truncated import TruncatedNegativeBinomial, TruncatedPoisson
 from bayesdm.families.tweedie import Tweedie
@@ -42,6 +43,7 @@ FAMILIES: dict[str, type[Family]] = {
         Ordinal,
         PointProcess,
         Poisson,
+        PoissonLognormal,
         StudentT,
         TruncatedNegativeBinomial,
         TruncatedPoisson,

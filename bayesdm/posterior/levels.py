@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.columns import encode_labels, level_positions
+from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.joining import join_levels
@@ -80,6 +81,7 @@ def for_each_level[F: Callable[..., Any]](analysis: F) -> F:
     return cast(F, by_level)
 
 
+@work_shared_by_species()
 def map_levels[T](analysis: Callable[..., T], idata: xr.DataTree, *data: NewData | None) -> T:
     """`analysis(fit, *data)`, for one fit or for each level's.
 

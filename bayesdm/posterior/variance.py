@@ -57,7 +57,7 @@ def variance_partition(
     residual = np.ones(fit.n_draws) * _residual_variance(fit)
     parts = _parts(fit)
     if fit.is_in_community:
-        parts["associations"] = residual * fit.parameter("site_share")
+        parts["associations"] = fit.parameter("site_variance")
     parts["residual"] = residual - parts.get("associations", 0)
     variance = np.array(list(parts.values()))
     summary = summarise(np.stack([shares_of(variance), variance]), ci_prob)

@@ -188,10 +188,7 @@ def _ordination_map(
 ) -> None:
     analysis = partial(bd.ordination, idata, **options.some("ci_prob", "random_seed"))
     _, shown = mapped(out, analysis, last_period(layers).drop_vars(extra_dims(layers)))
-    for axis in shown["axis"].to_numpy():
-        score = shown["mean"].sel(axis=axis).reset_coords(["axis", "share"], drop=True)
-        score.attrs = {"long_name": f"score on axis {axis}", "is_signed": 1}
-        draw_maps(out, options, bd.plot.map, score, suffix=f"-axis-{axis}")
+    draw_maps(out, options, bd.plot.map, shown["mean"].assign_attrs(long_name="score", is_signed=1))
 
 
 def _traits(out: Output, idata: xr.DataTree, options: RunOptions) -> None:

@@ -142,11 +142,12 @@ def community_table(fit: Fit) -> tuple[pd.DataFrame, list[str], np.ndarray]:
     design, sites, y = fit.whole_design, fit.idata.children[SITES], fit.idata[RESPONSES][RESPONSE]
     table = stored_table(design, sites, sites["predictors"].to_numpy().astype(float))
     names = [label_key(name) for name in y[str(y.dims[0])].to_numpy()]
-    table, responses = table.reset_index(drop=True), pd.DataFrame(y.to_numpy().T, columns=names)
-    wide = pd.concat([table, responses], axis=1)
+    values = y.to_numpy().astype(float)
+    known = values[~np.isnan(values)]
+    labels = pd.Index(design.classes)[known.astype(int)] if design.classes else None
+    flat = pd.Series(design.family.labelled(known) if labels is None else labels)
+    flat = flat.set_axis(np.flatnonzero(~np.isnan(values))).reindex(range(values.size))
+    columns = {name: flat.array[i * len(table) :][: len(table)] for i, name in enumerate(names)}
+    wide = pd.concat([table.reset_index(drop=True), pd.DataFrame(columns)], axis=1)
     wide.attrs = table.attrs
-    return (
-        wide,
-        names,
-        responses.iloc[:, fit.idata.attrs["position_in_community"]].notna().to_numpy(),
-    )
+    return wide, names, ~np.isnan(values[fit.idata.attrs["position_in_community"]])

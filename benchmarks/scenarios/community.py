@@ -61,12 +61,12 @@ def analyse(seed):
 
 def probabilities(published, truth):
     found = bd.predict(published.fit, truth.cells[::10], **QUIET)[INTERVAL].to_dataframe()
-    return found.assign(truth=truth.chances.unstack().loc[found.index].to_numpy())
+    return found.assign(truth=truth.chances.unstack().loc[found.index]).reset_index()
 
 
 def associations(published, truth):
     found = bd.associations(published.fit)[INTERVAL].to_dataframe().query("species < partner")
-    return found.assign(truth=truth.correlations.unstack().loc[found.index].to_numpy())
+    return found.assign(truth=truth.correlations.unstack().loc[found.index]).reset_index()
 
 
 def independent_pairs(published, truth):

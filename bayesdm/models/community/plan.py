@@ -111,19 +111,17 @@ class CommunityPlan:
         sample = {"chain": np.arange(len(draws)), "draw": np.arange(len(draws[0]))}
         species = {by: label_coordinate(self.responses.species)}
         shared = np.square(columns[..., -self.factors :] * noise_sd[:, :, None]).sum(axis=-1)
-        variance = shared + stacked("error_sd") ** 2
         parameters = {
             name: np.array([[draw.parameters[name] for draw in chain] for chain in draws])
             for name in draws[0][0].parameters
         }
-        columns, parameters = self.responses.marginal(columns, parameters, variance)
+        columns, parameters = self.responses.marginal(columns, parameters, shared, stacked("error_sd") ** 2)
         variables = self.own.variables(columns, by).assign_coords(sample | species)
         # Loadings and lines depend on each chain's rotation, so ArviZ must not judge them.
         arbitrary = [name for name in ("loading", "line") if name in variables]
         is_needed = stacked("eigenvalues") > _LEAST_VARIANCE * len(self.responses.species)
         posterior = variables.drop_vars(arbitrary).assign(
             {k: ((*_SAMPLE, by, f"{k}_dim")[: v.ndim], v) for k, v in parameters.items()},
-            site_share=((*_SAMPLE, by), shared / variance),
             factors=(_SAMPLE, is_needed.sum(axis=-1)),
         )
         trace = xr.DataTree.from_dict({"posterior": posterior})
@@ -161,13 +159,16 @@ class CommunityPlan:
     def _priors(self) -> dict[str, str]:
         about = "a regression on the traits" if self.traits.names else "a learned mean"
         of_terms = {name: text for b in self.factor.blocks for name, text in b.priors.items()}
-        return {
+        own = self.factor.training.design.family.parameters
+        of_terms |= {name: text for name, text in self.factor.priors.items() if name not in own}
+        pooled = "from errors' sds or classes' widths that are lognormal among species"
+        return dict.fromkeys(own, pooled) | {
             "coefficients": f"multivariate normal among species, about {about}, with half-t sds "
             f"of scale {_INTERCEPT_SCALE:g} for the intercept and {_SLOPE_SCALE:g} for a slope",
             "loadings": f"on each of {self.factors} factors, normal about {about}, with a "
             f"half-t({pooling.HALF_T_DEGREES:g}) sd of scale {pooling.LOADING_SCALE:g}",
             "noise_sd": f"HalfNormal({factors.NOISE_SCALE:g})",
-        } | {f"each factor: {k}": v for k, v in {**self.factor.priors, **of_terms}.items()}
+        } | {f"each factor: {k}": v for k, v in of_terms.items()}
 
 
 def without_own_terms(training: Training) -> Training:

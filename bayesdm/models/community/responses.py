@@ -1,10 +1,14 @@
 """For each kind of response, its latent values and what it is like over the noise of sites."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
+from bayesdm.families.ordinal import Ordinal
+from bayesdm.samplers.community.classes import Classes
+from bayesdm.samplers.community.counts import Counts
 from bayesdm.formula.preparation import Training
 from bayesdm.samplers.community.latents import Latents, Presences
 from bayesdm.support.labels import Label
@@ -17,29 +21,71 @@ class Responses:
     """Presences and absences, unless a subclass says otherwise."""
 
     species: tuple[Label, ...]
-    # (species, site) float32, encoded. NaN is where a species was not sought.
+    # (species, site), encoded. NaN is where a species was not sought.
     y: np.ndarray
     training: Training
 
     @property
     def intercepts(self) -> np.ndarray:
         """(species,): roughly."""
-        return ndtri(((self.y > 0).sum(axis=1) + 0.5) / ((~np.isnan(self.y)).sum(axis=1) + 1))
+        found, sought = (self._for_sampling > 0).sum(axis=1), (~np.isnan(self.y)).sum(axis=1)
+        return ndtri((found + 0.5) / (sought + 1))
 
     def latents(self, rng: np.random.Generator) -> Latents:
-        return Presences(self.y, rng)
+        return Presences(self._for_sampling, rng)
 
     def marginal(
-        self, columns: np.ndarray, parameters: Parameters, variance: np.ndarray
+        self, columns: np.ndarray, parameters: Parameters, shared: np.ndarray, own: np.ndarray
     ) -> tuple[np.ndarray, Parameters]:
         """The coefficients, loadings and parameters, with the noise of sites integrated out.
 
-        `variance` (chain, draw, species) is that of the noise and the error together. A probit
-        with a wider error is the same probit with everything else divided by its sd.
+        `shared` and `own` (chain, draw, species) are the variances of the noise and of the error.
+        A probit with a wider error is the same probit with everything else divided by its sd.
         """
-        sd = np.sqrt(variance, dtype=np.float32)[..., None]
-        return columns / sd, {name: values / sd for name, values in parameters.items()}
+        sd = np.sqrt(shared + own)[..., None]
+        scaled = {name: values / sd for name, values in parameters.items()}
+        return columns / sd, scaled | {"site_variance": shared / (shared + own)}
+
+    @cached_property
+    def _for_sampling(self) -> np.ndarray:
+        return self.y.astype(np.float32, copy=False)
+
+
+class OrderedClasses(Responses):
+    def latents(self, rng: np.random.Generator) -> Latents:
+        return Classes(self._for_sampling, len(self._values), rng)
+
+    @property
+    def _values(self) -> np.ndarray:
+        assert isinstance(family := self.training.design.family, Ordinal)
+        return family.values
+
+    @cached_property
+    def _for_sampling(self) -> np.ndarray:
+        """The position of each class."""
+        return np.where(np.isnan(self.y), np.nan, self._values.searchsorted(self.y)).astype("f4")
+
+
+class Counted(Responses):
+    @property
+    def intercepts(self) -> np.ndarray:
+        effort = ~np.isnan(self.y) @ np.exp(self.training.offset)
+        return np.log((np.nansum(self.y, axis=1) + 0.5) / effort)
+
+    def latents(self, rng: np.random.Generator) -> Latents:
+        return Counts(self._for_sampling, self.training.offset, rng)
+
+    def marginal(
+        self, columns: np.ndarray, parameters: Parameters, shared: np.ndarray, own: np.ndarray
+    ) -> tuple[np.ndarray, Parameters]:
+        """A lognormal's mean exceeds its median by half its variance, on the log scale."""
+        columns[..., 0] += (shared + own) / 2
+        return columns, {"sigma": np.sqrt(shared + own), "site_variance": shared}
 
 
 # By the name of the family.
-RESPONSES: dict[str, type[Responses]] = {"bernoulli": Responses}
+RESPONSES: dict[str, type[Responses]] = {
+    "bernoulli": Responses,
+    "ordinal": OrderedClasses,
+    "poisson_lognormal": Counted,
+}

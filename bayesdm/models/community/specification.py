@@ -34,6 +34,7 @@ from bayesdm.support.warning import warn
 
 _RUN = {"chains": 4, "tune": 40, "draws": 100, "thin": 10}
 _MOST_FACTORS = 12
+_COUNTS = "poisson_lognormal"
 # Each factor's forest is this many times smaller than that of one species, and reaches this far.
 _FEWER_TREES, _REACH = 4, 2.0
 _SETTINGS_OF_ONE_SPECIES = ("trials", "weights", "ar1", "priors", "center", "scale")
@@ -63,9 +64,10 @@ class Community(Specification):
     Parameters
     ----------
     each
-        A `BART` or a `GLM` of presences, under the probit link. With a `GLM`, the formula's plain
-        terms are the pooled coefficients. With `BART`, they are a line and a square of each
-        predictor, and each factor has a quarter of its `trees`.
+        A `BART` or a `GLM`. With a `GLM`, the formula's plain terms are the pooled coefficients.
+        With `BART`, those are a line and a square of each predictor, and each factor has a quarter
+        of its `trees`. Presences and the family "ordinal" take the probit link. Counts, whether
+        "poisson" or "negative_binomial", are overdispersed by a lognormal error.
     traits
         A table with a row for each species, which its index or its first column names. Species'
         coefficients and loadings are then pooled about a regression on its columns. A category
@@ -129,34 +131,52 @@ class Community(Specification):
 
     def _in_family(self, name: str) -> BART | GLM:
         """The model inside, in the family and link that it is fitted with."""
-        if name not in RESPONSES:
+        if (name := _COUNTS if name in ("poisson", "negative_binomial") else name) not in RESPONSES:
             raise ValueError(
-                f"A Community takes the family {listing(RESPONSES)}, not {name!r}. Recode the "
-                "response as presence, or fit the species separately."
+                f"A Community takes the family 'bernoulli', 'poisson' or 'ordinal', not {name!r}. "
+                "Recode the response as one of those, or fit the species separately."
             )
-        if self.each.link not in (None, "probit") or getattr(self.each, "named_case", None):
-            raise ValueError("A Community has the probit link. Use BART or GLM, without link=.")
-        if self.each.parsed_formula.has("offset"):
+        link = "log" if name == _COUNTS else "probit"
+        if self.each.link not in (None, link) or getattr(self.each, "named_case", None):
+            raise ValueError(f"A Community has the {link} link. Use BART or GLM, without link=.")
+        if link == "probit" and self.each.parsed_formula.has("offset"):
             raise ValueError(
-                "An offset has no meaning under the probit link of a Community. For effort, write "
-                "linear(log(effort))."
+                "An offset in a Community is for counts, with family='poisson'. For the effort "
+                "behind presences or classes, write linear(log(effort))."
             )
-        return self.each.replace(family=name, link="probit")
+        return self.each.replace(family=name, link=link)
+
+    def alike_for(self, responses: pd.Series) -> Self:
+        """Numbers with more than two values are counts, unless the model names a family."""
+        if self.each.family or responses.dtype.kind not in "iuf" or responses.nunique() < 3:
+            return self
+        if self.each.link or (responses % 1 != 0).any() or responses.min() < 0:
+            raise ValueError(
+                f"{self.response!r} is neither presences nor counts. For classes of cover, give "
+                "the model inside family='ordinal'. Otherwise recode it as presence."
+            )
+        warn(
+            f"{self.response!r} is fitted as counts. Give the model inside family='poisson' to "
+            "confirm that, or family='ordinal' for classes of cover."
+        )
+        return self.replace(each=self.each.replace(family="poisson"))
+
+    def _settled(self, responses: pd.Series) -> BART | GLM:
+        return self._in_family(self.alike_for(responses).each.family or "bernoulli")
 
     def in_family(self, family: Family) -> Self:
         return self.replace(each=self.each.in_family(family))
 
     def with_choices_of(self, fit: Fit) -> Self:
-        """A fit holds presences as 0 and 1, and only the columns that it read."""
-        formula = replace(self.each.parsed_formula, presence=None, products=fit.design.products)
+        """A fit holds only the columns that it read."""
+        formula = replace(self.each.parsed_formula, products=fit.design.products)
         each = self.each.replace(formula=str(formula)).in_family(fit.family)
         return self.replace(each=each, site=None)
 
     def prepare(self, table: pd.DataFrame) -> Training:
         """The rows of one species."""
         require_columns(table, [self.response])
-        each = self.each.alike_for(table[self.response].dropna())
-        return self._in_family(each.family or "bernoulli").prepare(table)
+        return self._settled(table[self.response].dropna()).prepare(table)
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         raise ValueError(
@@ -169,7 +189,8 @@ class Community(Specification):
         failed, constants = _left_out(given)
         if len(species := tuple(name for name in given if name not in failed)) < 2:
             raise _too_few_species(species)
-        y = np.array([_encoded(training, given[name]) for name in species], np.float32)
+        y = np.array([_encoded(training, given[name]) for name in species])
+        y = narrow if np.array_equal(narrow := y.astype(np.float32), y, equal_nan=True) else y
         plan = CommunityPlan(
             _factor_plan(model, training),
             self.factors or min(_MOST_FACTORS, len(species)),
@@ -201,7 +222,7 @@ class Community(Specification):
         pooled = pooled.infer_objects().rename(self.response)
         if pooled.nunique() < 2:
             raise _too_few_species([])
-        model = self._in_family(self.each.alike_for(pooled).family or "bernoulli")
+        model = self._settled(pooled)
         # The design needs a response, and any that has all the values will do.
         values = pooled.drop_duplicates().reset_index(drop=True)
         is_surveyed = given.notna().any(axis=1).to_numpy()

@@ -55,7 +55,13 @@ class JointPredictor:
 
     def least_chances(self, latents: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The chance from which a survey finds a species, given its standard normal latent."""
-        return normal_cdf(-latents)
+        family = self.design.family
+        if not family.link.is_log:
+            return normal_cdf(-latents)
+        # A count is above zero if its mean exceeds an exponential waiting time.
+        sigma = np.asarray(self.parameters)[:, None]
+        eta = np.log(rng.standard_exponential(latents.shape)) - sigma * latents + sigma**2 / 2
+        return family.chance_above_zero(eta, sigma)
 
     def combined(self, weights: np.ndarray) -> Self:
         """With a sum of the species for each row of `weights`, in place of the species."""

@@ -6,6 +6,7 @@ Wand's (2013) prior. Each factor's loadings have one sd, whose half-t prior shri
 the data do not need.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ LOADING_SCALE, HALF_T_DEGREES = 0.25, 3.0
 # The prior sd of the species' mean, as a multiple of their sd.
 MEAN_MULTIPLE = 3.0
 _FEWEST_DEGREES = 4
+# For a positive parameter's log: the prior sd of the species' mean, and the scale of their own sd.
+LOG_MEAN_SD, LOG_SCALE = 1.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,36 @@ class PooledPrior:
         lower = np.tril(rng.standard_normal((own, own)), -1) + np.diag(diagonal)
         factor = np.linalg.solve(root.T, lower)
         return factor @ factor.T
+
+
+class PooledLogs:
+    """The logs (species, column) of a positive parameter, normal about each column's mean."""
+
+    def __init__(self, shape: tuple[int, int], typical: float, rng: np.random.Generator) -> None:
+        self.values, self._typical, self._rng = np.full(shape, typical), typical, rng
+        self._means, self._precisions = np.full(shape[1], typical), np.full(shape[1], LOG_SCALE**-2)
+
+    def update(
+        self,
+        column: int,
+        log_likelihood: Callable[[np.ndarray], np.ndarray],
+        information: np.ndarray | float,
+    ) -> None:
+        """A Metropolis step for each species, whose `information` sets its size; then the prior."""
+        rng, old, proposed = self._rng, self.values[:, column], self.values.copy()
+        mean, precision, new = self._means[column], self._precisions[column], proposed[:, column]
+        new += 2 * rng.standard_normal(len(old)) / np.sqrt(information + precision)
+        ratio = log_likelihood(proposed) - log_likelihood(self.values)
+        ratio -= precision * ((new - mean) ** 2 - (old - mean) ** 2) / 2
+        values = np.where(ratio > -rng.standard_exponential(len(old)), new, old)
+        total = len(values) * precision + LOG_MEAN_SD**-2
+        mean = (precision * values.sum() + self._typical / LOG_MEAN_SD**2) / total
+        mean += rng.standard_normal() / np.sqrt(total)
+        squares = np.square(values - mean).sum()
+        self._precisions[column] = draw_half_t_precision(
+            precision, squares, len(values), rng, LOG_SCALE
+        )
+        self.values[:, column], self._means[column] = values, mean
 
 
 def draw_half_t_precision(
