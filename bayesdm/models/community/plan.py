@@ -121,8 +121,8 @@ class CommunityPlan:
         arbitrary = [name for name in ("loading", "line") if name in variables]
         is_needed = stacked("eigenvalues") > _LEAST_VARIANCE * len(self.responses.species)
         posterior = variables.drop_vars(arbitrary).assign(
-            {k: ((*_SAMPLE, by, f"{k}_dim")[: v.ndim], v) for k, v in parameters.items()},
-            factors=(_SAMPLE, is_needed.sum(axis=-1)),
+            {k: ((*_SAMPLE, by, f"{k}_dim")[: v.ndim], v) for k, v in parameters.items()}
+            | {"factors": (_SAMPLE, is_needed.sum(axis=-1))}
         )
         trace = xr.DataTree.from_dict({"posterior": posterior})
         fit = assemble_fit(trace, self.factor.training, specification).drop_nodes("observed_data")

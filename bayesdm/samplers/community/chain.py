@@ -75,10 +75,10 @@ class CommunityChain:
             predictors = np.vstack([self._matrix, self._factors.values])
             narrow = predictors.astype(np.float32)
             latents = self._latents.draw(self._columns.astype(np.float32) @ narrow)
-            self._draw_columns(predictors @ predictors.T, latents @ narrow.T)
+            stretch = self._draw_columns(predictors @ predictors.T, latents, narrow)
             weighted = self._loadings.T / self._latents.sd**2
             explained = (weighted @ self._coefficients) @ self._matrix
-            scores = weighted.astype(np.float32) @ latents - explained
+            scores = (weighted * stretch).astype(np.float32) @ latents - explained
             self._factors.update(weighted @ self._loadings, scores)
             self._trade_noise_with_coefficients()
             self._prior.update(self._columns)
@@ -97,13 +97,33 @@ class CommunityChain:
             factors.draw(),
         )
 
-    def _draw_columns(self, cross: np.ndarray, scores: np.ndarray) -> None:
-        """One regression for each species. In one basis, all their precisions are diagonal."""
+    def _draw_columns(self, cross: np.ndarray, latents: np.ndarray, narrow: np.ndarray) -> np.ndarray:
+        """One regression for each species. In one basis, all their precisions are diagonal.
+
+        Returns the factor by which each species' latent values were multiplied first.
+        """
         prior, weights = self._prior, self._latents.sd[:, None] ** -2.0
         information, basis = linalg.eigh(cross, prior.precision)
-        precision = 1 + weights * information
-        mean = (weights * scores + prior.means @ prior.precision) @ basis / precision
+        precision, stretch = 1 + weights * information, np.ones(len(latents))
+        scores, of_prior = (weights * (latents @ narrow.T)) @ basis, prior.means @ prior.precision @ basis
+        if self._latents.is_scale_free:
+            squares = np.vecdot(latents, latents) - np.vecdot(scores, scores / precision)
+            stretch = self._stretch(squares, np.vecdot(scores, of_prior / precision), narrow.shape[1])
+        mean = (stretch[:, None] * scores + of_prior) / precision
         self._columns = (mean + self._rng.standard_normal(mean.shape) / precision**0.5) @ basis.T
+        return stretch
+
+    def _stretch(self, squares: np.ndarray, gradient: np.ndarray, sites: int) -> np.ndarray:
+        """A scale move with the coefficients integrated out (Liu and Wu 1999).
+
+        It hastens rare species and those that are well predicted. The log density of a factor g is
+        (sites - 1) log g - squares g^2 / 2 + gradient g. The proposal matches its mode.
+        """
+        rng = self._rng
+        mode = (gradient + np.sqrt(gradient**2 + 4 * sites * squares)) / (2 * squares)
+        proposed = mode * np.sqrt(rng.chisquare(sites, len(squares)) / sites)
+        ratio = gradient * (proposed - 1) * (1 - (proposed + 1) / (2 * mode))
+        return np.where(ratio > -rng.standard_exponential(len(squares)), proposed, 1.0)
 
     def _trade_noise_with_coefficients(self) -> None:
         """Move a trend in the predictors from the noise to the coefficients, or back.

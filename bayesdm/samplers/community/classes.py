@@ -17,6 +17,8 @@ class Classes:
     `y` holds the position of each class. Most are the lowest, which is drawn as an absence.
     """
 
+    is_scale_free = False
+
     def __init__(self, y: np.ndarray, classes: int, rng: np.random.Generator) -> None:
         self._lowest, self.sd, self._rng = Presences(y, rng), np.ones(len(y)), rng
         self._above = np.nonzero(y > 0)

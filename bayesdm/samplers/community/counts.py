@@ -18,6 +18,8 @@ _PROPOSAL_SCALE = f32(0.6)
 class Counts:
     """A latent value is the log of the expected count, less the site's offset."""
 
+    is_scale_free = False
+
     def __init__(self, y: np.ndarray, offset: np.ndarray, rng: np.random.Generator) -> None:
         self._y, self._offset, self._counter = y, offset.astype(np.float32), new_counter(rng)
         self._log_sd = PooledLogs((len(y), 1), TYPICAL_LOG_SD, rng)

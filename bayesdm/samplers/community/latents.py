@@ -19,8 +19,12 @@ def new_counter(rng: np.random.Generator) -> np.ndarray:
 class Latents(Protocol):
     """One chain's. A species that was not sought at a site has an unconstrained value there."""
 
-    # (species,): the sd of a latent value about its mean.
-    sd: np.ndarray
+    # Whether the records would be the same if a species' values were all multiplied by a factor.
+    is_scale_free: bool
+
+    @property
+    def sd(self) -> np.ndarray:
+        """(species,): of a latent value about its mean."""
 
     def draw(self, means: np.ndarray) -> np.ndarray:
         """(species, site) float32. It may overwrite `means`."""
@@ -31,6 +35,8 @@ class Latents(Protocol):
 
 class Presences:
     """A species is present where its value is above zero (Albert and Chib 1993)."""
+
+    is_scale_free = True
 
     def __init__(self, y: np.ndarray, rng: np.random.Generator) -> None:
         self._y, self._counter, self.sd = y, new_counter(rng), np.ones(len(y))
