@@ -1,4 +1,7 @@
 from .borders import outlines as outlines
+from .communities import associations as associations
+from .communities import ordination as ordination
+from .communities import trait_effects as trait_effects
 from .curves import accumulated_effects as accumulated_effects
 from .curves import individual_curves as individual_curves
 from .curves import partial_dependence as partial_dependence
