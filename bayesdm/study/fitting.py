@@ -56,7 +56,8 @@ def fit(
 def describe(out: Output, model: bd.Specification, table: pd.DataFrame, idata: xr.DataTree) -> None:
     view = Fit(idata)
     facts = fit_facts(model, view)
-    if facts["presences"] is not None and facts["presences"] < FEWEST_PRESENCES:
+    is_rare = facts["presences"] is not None and facts["presences"] < FEWEST_PRESENCES
+    if is_rare and not view.is_in_community:
         warn(
             f"There are fewer than {FEWEST_PRESENCES} presences ({facts['presences']}), too few to "
             "learn a niche from. The maps and scores are largely chance."

@@ -31,7 +31,7 @@ def test_a_community_is_fitted_once_and_reported(project, no_figures):
     traits.to_csv(project.folder / "traits.csv")
     project.write(STUDY, project.MAP_ONLY)
     failures = project.run().stderr
-    assert "never found" in failures and "plant_0" not in failures.partition("failed")[2]
+    assert failures.count("Error: ") == 1 and "It was never found" in failures
     assert [name for name in project.files if name.endswith(".nc")] == ["community-joint.nc"]
     fit = bd.load(project.out / "community-joint.nc")
     with rasterio.open(project.out / "richness.tif") as raster:
