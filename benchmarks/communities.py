@@ -54,10 +54,14 @@ def accuracy():
     for name in PREDICTORS:
         formula, training, held_out, species = community(name)
         for model in (bd.Community(bd.BART(formula)), bd.BART(formula)):
-            fit, seconds = timed(partial(model.fit, training, species=species, random_seed=1, **QUIET))
+            fit, seconds = timed(
+                partial(model.fit, training, species=species, random_seed=1, **QUIET)
+            )
             chances = bd.predict(fit, held_out, **QUIET)["mean"].to_pandas().T
             found = held_out[chances.columns]
-            aucs = {k: metrics.auc(y.values, chances[k].values) for k, y in found.items() if y.std()}
+            aucs = {
+                k: metrics.auc(y.values, chances[k].values) for k, y in found.items() if y.std()
+            }
             losses = log_loss(found.values, chances.values).mean(axis=0)
             scores = {"auc": np.mean([*aucs.values()]), "log loss": losses.mean()}
             scores["of common"] = losses[found.mean() > 0.2].mean()
@@ -74,13 +78,18 @@ def hmsc():
         model.fit(training[:200], species=species, chains=1, tune=1, draws=2, **QUIET)
         fit, seconds = timed(partial(model.fit, training, species=species, random_seed=1, **QUIET))
         draws = bd.predict_draws(fit, new, **QUIET).transpose(..., "chain", "draw").to_numpy()
-        x, at = ((rows[names] - training[names].mean()) / training[names].std() for rows in (training, new))
+        x, at = (
+            (rows[names] - training[names].mean()) / training[names].std()
+            for rows in (training, new)
+        )
         peer = run_r(HMSC, y=training[species], x=x, new=at)
         runs = {"Community": (draws, seconds)}
         runs["Hmsc"] = np.swapaxes(peer["draws"], 0, 1), peer["seconds"]
         for label, (values, spent) in runs.items():
             ess = np.nanmedian(array_stats.ess(values))
-            show([{"data": name, "model": label, "ess": ess, "seconds": spent, "rate": ess / spent}])
+            show(
+                [{"data": name, "model": label, "ess": ess, "seconds": spent, "rate": ess / spent}]
+            )
 
 
 def scale(sites=10_000, species=1000):

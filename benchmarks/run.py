@@ -16,6 +16,7 @@ SCRIPTS = [
     "composites.py",
     "indices.py 1000000 2",
     "many_species.py",
+    "communities.py",
     "shelf_life.py",
     "records.py",
     "layers.py",

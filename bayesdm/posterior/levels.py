@@ -11,12 +11,12 @@ import pandas as pd
 import xarray as xr
 
 from bayesdm.formula.columns import encode_labels, level_positions
-from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.joining import join_levels
 from bayesdm.posterior.new_data import NewData, as_new_data, with_group, with_index_columns
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.support.labels import Label, listing
 
 # The arguments in which analyses take the rows or cells that are divided among the levels.

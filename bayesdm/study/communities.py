@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
+from bayesdm.geo.dimensions import extra_dims
 from bayesdm.models.subtables import LongTable
 from bayesdm.posterior.diagnostics import examine_community
 from bayesdm.posterior.levels import failed_levels
@@ -22,7 +23,6 @@ from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.geo.dimensions import extra_dims
 from bayesdm.study.periods import last_period
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.sources import legends
@@ -108,7 +108,9 @@ def fit_communities(
         if record := steps.run((name, "community"), stem, needs, work):
             [file] = record.files
             settled = model.alike_for(found.table[model.response].dropna())
-            saved = found.saved[name] = SavedCommunity(settled, steps.folder.root / file, record.files)
+            saved = found.saved[name] = SavedCommunity(
+                settled, steps.folder.root / file, record.files
+            )
             if name == plan.main_model:
                 _interpret(plan, saved, record, steps, options, digests)
     return found

@@ -40,7 +40,10 @@ def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
     """What was fitted and how, for a model and for each that it is made of."""
     if isinstance(model, bd.Community):
         own = _model_facts(model.each, view)
-        shared = {"factors": view.idata["factors"].sizes["factor"], "traits": list(model.traits or ())}
+        shared = {
+            "factors": view.idata["factors"].sizes["factor"],
+            "traits": list(model.traits or ()),
+        }
         return own | {
             "title": f"{model.title}, whose species share {model.each.title}",
             "citation": model.citation,

@@ -56,7 +56,9 @@ def _fit_without(
 ) -> xr.DataTree:
     fold, seed = task
     with held_warnings():  # A species that a fold loses is reported when it is scored.
-        tables = subtables(table[of_row != fold], model.response, levels.get("by"), levels.get("species"))
+        tables = subtables(
+            table[of_row != fold], model.response, levels.get("by"), levels.get("species")
+        )
         return model.fit_each(tables, sampling.replace(random_seed=seed))
 
 

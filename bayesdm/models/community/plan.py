@@ -115,7 +115,9 @@ class CommunityPlan:
             name: np.array([[draw.parameters[name] for draw in chain] for chain in draws])
             for name in draws[0][0].parameters
         }
-        columns, parameters = self.responses.marginal(columns, parameters, shared, stacked("error_sd") ** 2)
+        columns, parameters = self.responses.marginal(
+            columns, parameters, shared, stacked("error_sd") ** 2
+        )
         variables = self.own.variables(columns, by).assign_coords(sample | species)
         # Loadings and lines depend on each chain's rotation, so ArviZ must not judge them.
         arbitrary = [name for name in ("loading", "line") if name in variables]
@@ -158,17 +160,18 @@ class CommunityPlan:
 
     def _priors(self) -> dict[str, str]:
         about = "a regression on the traits" if self.traits.names else "a learned mean"
-        of_terms = {name: text for b in self.factor.blocks for name, text in b.priors.items()}
-        own = self.factor.training.design.family.parameters
-        of_terms |= {name: text for name, text in self.factor.priors.items() if name not in own}
-        pooled = "from errors' sds or classes' widths that are lognormal among species"
-        return dict.fromkeys(own, pooled) | {
+        priors = {
             "coefficients": f"multivariate normal among species, about {about}, with half-t sds "
             f"of scale {_INTERCEPT_SCALE:g} for the intercept and {_SLOPE_SCALE:g} for a slope",
             "loadings": f"on each of {self.factors} factors, normal about {about}, with a "
             f"half-t({pooling.HALF_T_DEGREES:g}) sd of scale {pooling.LOADING_SCALE:g}",
             "noise_sd": f"HalfNormal({factors.NOISE_SCALE:g})",
-        } | {f"each factor: {k}": v for k, v in of_terms.items()}
+        }
+        own = self.factor.training.design.family.parameters
+        priors |= dict.fromkeys(own, "from errors' sds or classes' widths, lognormal among species")
+        for found in (self.factor.priors, *(block.priors for block in self.factor.blocks)):
+            priors |= {f"each factor: {k}": text for k, text in found.items() if k not in own}
+        return priors
 
 
 def without_own_terms(training: Training) -> Training:

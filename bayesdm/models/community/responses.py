@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesdm.families.ordinal import Ordinal
+from bayesdm.formula.preparation import Training
 from bayesdm.samplers.community.classes import Classes
 from bayesdm.samplers.community.counts import Counts
-from bayesdm.formula.preparation import Training
 from bayesdm.samplers.community.latents import Latents, Presences
 from bayesdm.support.labels import Label
 
@@ -57,7 +57,8 @@ class OrderedClasses(Responses):
 
     @property
     def _values(self) -> np.ndarray:
-        assert isinstance(family := self.training.design.family, Ordinal)
+        family = self.training.design.family
+        assert isinstance(family, Ordinal)
         return family.values
 
     @cached_property

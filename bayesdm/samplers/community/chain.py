@@ -97,7 +97,9 @@ class CommunityChain:
             factors.draw(),
         )
 
-    def _draw_columns(self, cross: np.ndarray, latents: np.ndarray, narrow: np.ndarray) -> np.ndarray:
+    def _draw_columns(
+        self, cross: np.ndarray, latents: np.ndarray, narrow: np.ndarray
+    ) -> np.ndarray:
         """One regression for each species. In one basis, all their precisions are diagonal.
 
         Returns the factor by which each species' latent values were multiplied first.
@@ -105,10 +107,15 @@ class CommunityChain:
         prior, weights = self._prior, self._latents.sd[:, None] ** -2.0
         information, basis = linalg.eigh(cross, prior.precision)
         precision, stretch = 1 + weights * information, np.ones(len(latents))
-        scores, of_prior = (weights * (latents @ narrow.T)) @ basis, prior.means @ prior.precision @ basis
+        scores, of_prior = (
+            (weights * (latents @ narrow.T)) @ basis,
+            prior.means @ prior.precision @ basis,
+        )
         if self._latents.is_scale_free:
             squares = np.vecdot(latents, latents) - np.vecdot(scores, scores / precision)
-            stretch = self._stretch(squares, np.vecdot(scores, of_prior / precision), narrow.shape[1])
+            stretch = self._stretch(
+                squares, np.vecdot(scores, of_prior / precision), narrow.shape[1]
+            )
         mean = (stretch[:, None] * scores + of_prior) / precision
         self._columns = (mean + self._rng.standard_normal(mean.shape) / precision**0.5) @ basis.T
         return stretch

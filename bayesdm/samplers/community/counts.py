@@ -96,7 +96,7 @@ def _stretched_log_ratio(
     """(species,): the rise in the log likelihood if each error grew by this share."""
     ratios = np.zeros(len(y))
     for species in range(len(y)):
-        total = 0.0
+        total = np.float64(0)
         for i in range(y.shape[1]):
             step, count = growth[species] * errors[species, i], y[species, i]
             rate = np.exp(values[species, i] + offset[i])

@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import bayesdm as bd
 from bayesdm.forest.traversal import traverse
+from bayesdm.numeric.special import normal_cdf
 from bayesdm.samplers.backfit.chain import forest_from_prior
 
 NAMES, SIZE = ["a", "b", "c"], np.array([-1.0, 0.0, 1.0])
@@ -48,12 +49,12 @@ def prior_draws(rng, factors, has_trait):
 
 def weighted(means, loadings, rng):
     """Indices of prior draws that stand for the posterior. `means` is (draw, wet, species)."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(9 if loadings.shape[2] == 1 else 5)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(9)
     grid = np.indices([len(nodes)] * loadings.shape[2]).reshape(loadings.shape[2], -1)
     noise, weights = (loadings @ nodes[grid]).astype(np.float32), weights[grid].prod(axis=0)
     likelihood = np.ones(DRAWS)
     for wet, sites in FOUND.items():
-        present = special.ndtr(means[:, wet, :, None].astype(np.float32) + noise)
+        present = normal_cdf(means[:, wet, :, None].astype(np.float32) + noise)
         chances = {"1": present, "0": 1 - present, "-": np.ones_like(present)}
         for site, repeats in pd.Series(sites).value_counts().items():
             a, b, c = (chances[sign][:, j] for j, sign in enumerate(site))

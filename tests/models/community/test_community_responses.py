@@ -41,10 +41,14 @@ def test_counts_with_effort_give_their_means_and_their_richness():
     assert_allclose(fit["posterior"]["sigma"].mean(["chain", "draw"]), variances**0.5, atol=0.06)
     assert_correlations(fit, 0.5)
     found, number = bd.richness(fit, table[:60], survey=True), (counts > 0).sum(axis=1)
-    assert bd.richness(fit, table[:300], draws=10)["mean"].mean() == pytest.approx(number[:300].mean(), abs=0.1)
+    assert bd.richness(fit, table[:300], draws=10)["mean"].mean() == pytest.approx(
+        number[:300].mean(), abs=0.1
+    )
     again = table[["hours"]].to_numpy()[:60] * np.exp(
-        INTERCEPTS + table[["x"]].to_numpy()[:60] * SLOPES
-        + rng.normal(size=(2000, 1, 1)) * LOADINGS + rng.normal(0, 0.5, (2000, 1, 4))
+        INTERCEPTS
+        + table[["x"]].to_numpy()[:60] * SLOPES
+        + rng.normal(size=(2000, 1, 1)) * LOADINGS
+        + rng.normal(0, 0.5, (2000, 1, 4))
     )
     assert_allclose(found["sd"], (rng.poisson(again) > 0).sum(axis=2).std(axis=0), atol=0.06)
 
@@ -70,7 +74,9 @@ def test_the_latent_value_of_a_count_has_its_exact_distribution(count, mean):
     for _ in range(6):
         values = latents.draw(np.full((1, 20_000), mean, "f4"))
     grid = np.linspace(-8, 12, 40_001)
-    density = stats.poisson.logpmf(count, np.exp(grid + 1)) + stats.norm.logpdf(grid, mean, latents.sd)
+    density = stats.poisson.logpmf(count, np.exp(grid + 1)) + stats.norm.logpdf(
+        grid, mean, latents.sd
+    )
     chances = special.softmax(density).cumsum()
     assert stats.kstest(values[0], lambda x: np.interp(x, grid, chances)).statistic < 0.015
 
@@ -78,7 +84,11 @@ def test_the_latent_value_of_a_count_has_its_exact_distribution(count, mean):
 @pytest.mark.parametrize("sigma", [0.1, 1.0, 2.5])
 @pytest.mark.parametrize("eta", [-5.0, 0.0, 4.0])
 def test_the_poisson_lognormal_equals_a_sum_over_a_fine_grid(eta, sigma):
-    family, y, z = family_named("poisson_lognormal"), np.array([0, 1, 4, 60.0]), np.mgrid[-12:25:0.005]
+    family, y, z = (
+        family_named("poisson_lognormal"),
+        np.array([0, 1, 4, 60.0]),
+        np.mgrid[-12:25:0.005],
+    )
     counts = stats.poisson(np.exp(eta - sigma**2 / 2 + sigma * z[:, None]))
     weights = 0.005 * stats.norm.pdf(z)
     expected = special.logsumexp(counts.logpmf(y), 0, weights[:, None])
