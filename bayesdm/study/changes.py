@@ -1,11 +1,9 @@
-"""The steps that follow a projection through time: the change of range, and the shelf life."""
+"""The step of a study that finds how long a projection through time stays useful."""
 
 import warnings
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
@@ -14,68 +12,10 @@ from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.study.periods import (
-    each_period,
-    file_suffixes,
-    last_label,
-    last_period,
-    spread_positions,
-)
+from bayesdm.study.periods import last_label, last_period
 from bayesdm.study.places import cells_in_range
 from bayesdm.study.sources import noise_by_step
 from bayesdm.support.labels import layer_levels
-
-MOST_EARLIER_MAPS = 4
-_FATES = ["gained", "lost", "kept"]
-
-
-def range_change(
-    out: Output,
-    idata: xr.DataTree,
-    before: xr.Dataset,
-    after: xr.Dataset,
-    earlier: list[str],
-    options: RunOptions,
-) -> None:
-    """To the last period of a projection, and to the `earlier` ones that have these labels."""
-    compare = out.noted(bd.range_change, **options.some("threshold", "ci_prob", "random_seed"))
-    periods = each_period(after)
-    drawn = [earlier[i] for i in spread_positions(len(earlier), MOST_EARLIER_MAPS)]
-    areas, previews = [], {}
-    for label, suffix in file_suffixes(earlier, after).items():
-        result = compare(idata, last_period(before), periods[label])
-        sides = {"before_at": last_label(before), "after_at": label}
-        named = {side: text for side, text in sides.items() if text}
-        out.raster(result[_FATES].assign_attrs(named), suffix=suffix)
-        areas.append(_areas(result).assign(**named))
-        if label in drawn:
-            previews[label] = _preview(result[_FATES])
-    out.note(rows=out.table(areas[-1]), left_out_km2=result["left_out_km2"].item(), **sides)
-    draw_maps(out, options, bd.plot.range_change, result[_FATES])
-    if earlier:
-        out.note(by_step=out.table(pd.concat(areas), "-steps"))
-        out.figure(partial(_draw_fates, previews, options), "-steps")
-
-
-def _areas(change: xr.Dataset) -> pd.DataFrame:
-    columns = {f"{name}_km2": change[name].to_pandas() for name in ("mean", "lower", "upper")}
-    return pd.DataFrame(columns).reset_index()
-
-
-def _preview(fates: xr.Dataset) -> xr.Dataset:
-    from bayesdm.plot.maps import decimated
-
-    return decimated(fates).copy(deep=True)  # or it would hold on to the whole map
-
-
-def _draw_fates(previews: dict[str, xr.Dataset], options: RunOptions) -> list[Any]:
-    from bayesdm.plot import maps, style
-
-    panels = style.panels(len(previews), columns=2, size=maps.MAP_SIZE)
-    for panel, (label, fates) in zip(panels, previews.items(), strict=True):
-        bd.plot.range_change(fates, panel).set_title(style.plain_text(label))
-        bd.plot.outlines(panel, fates, options.outlines)
-    return panels
 
 
 def shelf_life(

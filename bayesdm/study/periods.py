@@ -1,6 +1,7 @@
 """The years or scenarios of a set of layers, each of which is one map."""
 
 import itertools
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
@@ -9,18 +10,22 @@ from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.study.names import file_names
 
 
-def period_labels(layers: xr.Dataset | xr.DataArray) -> list[str]:
+def period_labels(
+    layers: xr.Dataset | xr.DataArray, dims: list[Hashable] | None = None
+) -> list[str]:
     """Such as "2050, ssp370", with the last dimension changing fastest; [""] for a single map."""
-    along = (step_labels(layers, dim) for dim in extra_dims(layers))
+    along = (step_labels(layers, dim) for dim in (extra_dims(layers) if dims is None else dims))
     return [", ".join(labels) for labels in itertools.product(*along)]
 
 
-def each_period[T: (xr.DataArray, xr.Dataset)](layers: T) -> dict[str, T]:
-    """The map of each period, by its label."""
-    dims = extra_dims(layers)
+def each_period[T: (xr.DataArray, xr.Dataset)](
+    layers: T, dims: list[Hashable] | None = None
+) -> dict[str, T]:
+    """The map of each period, by its label. By default `dims` are all but y and x."""
+    dims = extra_dims(layers) if dims is None else dims
     positions = np.ndindex(*(layers.sizes[dim] for dim in dims))
     maps = (layers.isel(dict(zip(dims, position, strict=True))) for position in positions)
-    return dict(zip(period_labels(layers), maps, strict=True))
+    return dict(zip(period_labels(layers, dims), maps, strict=True))
 
 
 def last_period[T: (xr.DataArray, xr.Dataset)](layers: T) -> T:

@@ -162,6 +162,12 @@ class ShelfLife(Section):
 class Projection(Rasters):
     like: Text | Literal[False] | None = None  # type: ignore[assignment]
     unchanged: Names = []
+    pool: Names | None = None
+    dispersal_km: Annotated[float, Field(ge=0)] | None = None
+    dispersal_km_per_year: Positive | None = None
+    start_year: float | None = None
+    barriers: Text | None = None
+    elevation: Text | None = None
     shelf_life: Annotated[ShelfLife | None, BeforeValidator(_switch)] = None
 
 

@@ -1,6 +1,5 @@
 """Opening what a study file names: files beside it, or the example data sets."""
 
-import glob
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.geo.dimensions import extra_dims, years_of
+from bayesdm.geo.path_patterns import escaped
 from bayesdm.geo.raster_files import find_rasters
 from bayesdm.study import schema
 from bayesdm.support.labels import label_key, layer_levels, listing, require_names, with_levels
@@ -130,7 +130,7 @@ class Sources:
         pattern: Any = self.path(text)
         if not pattern.exists():
             # The study's own folder is no pattern, even if its name has brackets.
-            pattern = os.path.join(glob.escape(str(self.folder)), os.path.expanduser(text))
+            pattern = os.path.join(escaped(self.folder), os.path.expanduser(text))
         for file in map(Path, find_rasters(pattern)):
             self.opened.update([file, file.resolve()])
         return pattern

@@ -25,9 +25,9 @@ from bayesdm.study.folder import Record
 from bayesdm.study.mapping import Limits
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
-from bayesdm.study.periods import period_labels
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.quantities import years_of_rows
+from bayesdm.study.range_changes import RANGE_KEYS, range_change
 from bayesdm.study.sources import legends
 from bayesdm.study.steps import Place, Steps, collected_warnings
 from bayesdm.study.training import surveyed_sites, training_table
@@ -302,11 +302,11 @@ class SpeciesStudy:
             run("novelty", [], mapping.novelty, layers, options)
         if self.steps.outcome.get(main.name, "range") and plan.shares_cells(name):
             projected = self.steps.outcome.get(main.name, "projection", name, "map")
-            not_blank = projected.facts.get("beyond_by_step", ()) if projected else ()
-            earlier = [label for label in period_labels(layers)[:-1] if label in not_blank]
-            compared = plan.mapped, layers, earlier
-            needs = [self.digests.layers, earlier]
-            run("range change", needs, changes.range_change, *compared, options)
+            not_blank = list(projected.facts.get("beyond_by_step", ())) if projected else []
+            section = plan.study.projections[name]
+            needs = [self.digests.layers, not_blank, section.given(*RANGE_KEYS)]
+            compared = plan.mapped, layers, section, not_blank
+            run("range change", needs, range_change, *compared, options)
         if life := plan.study.projections[name].shelf_life:
             run("shelf life", life.given(), changes.shelf_life, layers, life, options)
 

@@ -129,6 +129,7 @@ def test_strips_and_chunks_change_nothing(fit, now, futures, monkeypatch):
     few = futures.isel(scenario=0, period=[0], drop=True)
     whole = bd.range_change(fit, now, few, pool="gcm", dispersal_km=[0, np.inf])
     monkeypatch.setattr(comparing, "_WORDS_IN_A_STRIP", 2 * 11 * 5)
+    monkeypatch.setattr(comparing, "_CELLS_IN_A_BLOCK", 20)
     parts = bd.range_change(fit, now, few.chunk(x=6), pool="gcm", dispersal_km=[0, np.inf])
     xr.testing.assert_allclose(parts, whole, atol=1e-5)
 

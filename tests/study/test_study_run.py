@@ -391,7 +391,8 @@ def test_a_change_of_range_is_measured_for_every_step(project):
     assert km2["mild", "lost"] == km2["mild", "gained"] == 0 < km2["hot", "lost"]
     assert list(km2["hot"]) == list(areas["mean_km2"])
     assert band_sum(project.out / "forest/projections/future/range-change-mild.tif", "lost") == 0
-    assert "At other steps it is +0% for mild" in project.opening
+    assert "for mild, the area of the range changes by +0% with unlimited" in project.opening
+    assert "For hot, the area of the range changes by" in project.opening
     assert project.prose.count("The change of range was not measured") == 1
 
 

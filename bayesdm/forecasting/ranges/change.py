@@ -25,7 +25,6 @@ from bayesdm.posterior.prediction import field_note
 from bayesdm.posterior.region import cell_areas, maps_among
 from bayesdm.posterior.summary import check_probability
 from bayesdm.posterior.tally import warn_of_extrapolation
-from bayesdm.records.placing import cell_side_km
 from bayesdm.support.labels import require_names, with_levels
 from bayesdm.support.warning import warn
 from bayesdm.validate.thresholds import Threshold
@@ -144,10 +143,7 @@ def range_change(
     )
     dispersals = total_distances(dispersal_km)
     if dispersal_km_per_year is not None:
-        if dispersal_km is not None:
-            raise ValueError("Give dispersal_km or dispersal_km_per_year, but not both.")
-        side = cell_side_km(terrain.grid, terrain.grid.crs)
-        dispersals = [at_a_rate(dispersal_km_per_year, start_year, before, after, side)]
+        dispersals = [at_a_rate(dispersal_km_per_year, dispersal_km, start_year, before, after)]
     cutter = Cutter.of(fit, threshold)
     comparison = Comparison(cutter, terrain, futures, dispersals)
     # A model that reads no map still needs the grid.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,16 @@ from bayesdm.forecasting.ranges.futures import Dispersal, Futures
 from bayesdm.geo.geometry import to_cartesian_km
 from bayesdm.geo.grid import Grid
 from bayesdm.posterior.blocks import require_memory
-from bayesdm.support.parallel import progress
+from bayesdm.support.parallel import progress, run_threads
 
 FATES = ("gained", "lost", "kept")
-# The first two are 1 or 0 on the map of each future; all are averaged over those that are pooled.
+# The first two are 1 or 0 on the map of each future. All are averaged over the pooled futures.
 MAPS = ("was", "agreement", "refugia", *FATES)
 # Areas by the sides that can be predicted; then the future's cells, and those that extrapolate.
 COVERAGE = ("only before", "only after", "both", "cells", "beyond")
 # What is summed over a range: its area, that times three coordinates, and the same for elevation.
 AREA, PLACE, AREA_WITH_HEIGHT, HEIGHT = 0, slice(1, 4), 4, 5
-_WORDS_IN_A_STRIP = 2**23
+_WORDS_IN_A_STRIP, _CELLS_IN_A_BLOCK = 2**23, 2**15
 
 type Future = dict[Hashable, int]
 
@@ -86,21 +87,29 @@ class Comparison:
             else land.reached(now.bits, np.broadcast_to(~np.uint64(0), now.bits.shape), one.km)
             for one in self.dispersals
         ]
+        present = np.flatnonzero(now.bits.any(axis=1))
         for run in self.futures.runs():
-            occupied, refugia = now.bits, now.bits.copy()
+            occupied, refugia = now.bits, now.bits[present]
             for step, future in enumerate(run):
                 then = self._ranges(strip, after.isel(future, missing_dims="ignore"))
                 known = now.is_known & then.is_known
                 self._cover(future, now, then, weights[:, AREA])
-                # A gap in one period's layers must not wipe out what lives there.
-                np.bitwise_and(refugia, then.bits, out=refugia, where=known[:, None])
                 for option, (one, reach) in enumerate(zip(self.dispersals, reaches, strict=True)):
-                    will = then.bits if reach is None else then.bits & reach
                     if one.steps_km is not None:
-                        will = land.reached(occupied, will, one.steps_km[step])
-                        occupied = np.where(then.is_known[:, None], will, occupied)
-                    self._add(strip, future, option, (now.bits, will, refugia), known, weights)
-                del then, will
+                        reach = land.reached(occupied, then.bits, one.steps_km[step])
+                        # A gap in one period's layers must not wipe out what lives there.
+                        occupied = np.where(then.is_known[:, None], reach, occupied)
+                    pair = _Pair(now.bits, then.bits, reach, known, weights, self.draws)
+                    self._add(strip, future, option, pair)
+                for cells in _blocks(len(present)):
+                    at = present[cells]
+                    np.bitwise_and(
+                        refugia[cells], then.bits[at], refugia[cells], where=known[at, None]
+                    )
+                chance = np.zeros(len(known), np.float32)
+                chance[present] = probability(refugia, self.draws)
+                self._map("refugia", strip, future, 0)[:] += np.where(known, chance, np.nan)
+                del then, pair, reach  # before the next future needs as much memory
                 advance()
 
     def _ranges(self, strip: slice, layers: xr.Dataset) -> Ranges:
@@ -121,29 +130,40 @@ class Comparison:
         at = tuple(future[dim] for dim in self.futures.sizes)
         self.coverage[at] += [*areas, will.sum(), then.is_beyond.sum()]
 
-    def _add(
-        self,
-        strip: slice,
-        future: Future,
-        option: int,
-        bits: tuple[np.ndarray, ...],
-        known: np.ndarray,
-        weights: np.ndarray,
-    ) -> None:
-        was, will, refugia = bits
-        maps = {"was": bit_of(was, 0), "agreement": bit_of(will, 0)}
-        maps["refugia"] = probability(refugia, self.draws)
-        sums = self.sums[(*(future[dim] for dim in self.futures.sizes), option)]
-        weights, scratch = weights * known[:, None], np.empty_like(was)
-        # Gained and lost are where the two differ, in the one that has the cell.
-        for position, (name, side) in enumerate(zip(FATES, (will, was, was), strict=True)):
-            if name == "kept":
-                np.bitwise_and(was, will, out=scratch)
-            else:
-                np.bitwise_and(np.bitwise_xor(was, will, out=scratch), side, out=scratch)
-            sums[position] += sums_by_bit(scratch, weights, self.draws)
-            maps[name] = probability(scratch, self.draws)
+    def _map(self, name: str, strip: slice, future: Future, option: int) -> np.ndarray:
+        """A view of the strip's cells."""
         at: Any = (*(future[dim] for dim in self.futures.kept), option, strip)
-        for name, values in maps.items():
-            total = self.maps[name][at]
-            total += np.where(known, values, np.nan).reshape(total.shape)
+        return self.maps[name][at].reshape(-1, copy=False)
+
+    def _add(self, strip: slice, future: Future, option: int, pair: "_Pair") -> None:
+        maps = {name: self._map(name, strip, future, option) for name in MAPS}
+        blocks, cores = _blocks(len(pair.was)), self.cutter.fit.options.cores
+        at = (*(future[dim] for dim in self.futures.sizes), option)
+        self.sums[at] += sum(run_threads(partial(pair.add_to, maps), blocks, cores))
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """The present range, and the cells that suit in one future and are within reach."""
+
+    was: np.ndarray
+    suits: np.ndarray
+    reach: np.ndarray | None
+    known: np.ndarray
+    weights: np.ndarray
+    draws: int
+
+    def add_to(self, maps: dict[str, np.ndarray], cells: slice) -> np.ndarray:
+        """Add these cells to the maps, and return their sums for each fate."""
+        was, will, known = self.was[cells], self.suits[cells], self.known[cells]
+        will = will if self.reach is None else will & self.reach[cells]
+        fates = dict(zip(FATES, (will & ~was, was & ~will, was & will), strict=True))
+        found = {name: probability(bits, self.draws) for name, bits in fates.items()}
+        for name, values in (found | {"was": bit_of(was, 0), "agreement": bit_of(will, 0)}).items():
+            maps[name][cells] += np.where(known, values, np.nan)
+        weights = self.weights[cells] * known[:, None]
+        return np.array([sums_by_bit(bits, weights, self.draws) for bits in fates.values()])
+
+
+def _blocks(cells: int) -> list[slice]:
+    return [slice(start, start + _CELLS_IN_A_BLOCK) for start in range(0, cells, _CELLS_IN_A_BLOCK)]

@@ -31,7 +31,7 @@ def draws_of(
     areas, shifts = np.empty((*shape, len(CHANGES), draws)), np.empty((len(names), *shape, draws))
     for at in np.ndindex(shape):
         gained, lost, kept = sums[at]
-        areas[at] = _areas(gained[AREA], lost[AREA], kept[AREA], region_km2[at[:-1]], centring)
+        areas[at] = _areas(gained[AREA], lost[AREA], kept[AREA], region_km2.item(at[:-1]), centring)
         shifts[:, *at] = [centring.signed(one) for one in _shifts(kept + lost, kept + gained)]
     mapped = np.stack(_changes(*np.moveaxis(sums[..., AREA, 0], -1, 0)), axis=-1)
     found = xr.Dataset({"draws": ((*dims, "change", "draw"), areas)}, {"change": list(CHANGES)})

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
+from bayesdm.geo.crs import layers_crs
 from bayesdm.geo.dimensions import extra_dims, years_of
+from bayesdm.geo.grid import Grid
+from bayesdm.records.placing import cell_side_km
 from bayesdm.support.labels import listing, require_names
 
 DISPERSAL = "dispersal_km"
@@ -87,7 +90,9 @@ class Dispersal:
         return self.steps_km is None and self.km in (0, np.inf)
 
 
-def dispersal_name(km: float) -> str:
+def dispersal_name(km: float | str) -> str:
+    if isinstance(km, str):
+        return km
     return {0: "no dispersal", np.inf: "unlimited dispersal"}.get(km, f"dispersal of {km:g} km")
 
 
@@ -102,16 +107,18 @@ def total_distances(km: float | Sequence[float] | None) -> list[Dispersal]:
 
 
 def at_a_rate(
-    km_per_year: float, start: float | None, before: xr.Dataset, after: xr.Dataset, cell_km: float
+    km_per_year: float, km: Any, start: float | None, before: xr.Dataset, after: xr.Dataset
 ) -> Dispersal:
     """What falls short of a whole cell in one period is carried to the next."""
+    if km is not None:
+        raise ValueError("Give dispersal_km or dispersal_km_per_year, but not both.")
     if not 0 <= km_per_year < np.inf:
         raise ValueError(f"dispersal_km_per_year must be 0 or more; got {km_per_year!r}.")
     years = _years(after)
     start = _years(before).max() if start is None else start
     if np.isnan(start):
         raise ValueError(
-            "A rate of dispersal needs the year of the present range. Give it as start_year=."
+            "A rate of dispersal needs the year of the present range. Give it as start_year."
         )
     if not (years >= start).all():
         raise ValueError(
@@ -119,6 +126,7 @@ def at_a_rate(
             "coordinate 'period' or 'time' with values such as 2050 or '2041-2060'."
         )
     travelled = km_per_year * (np.sort(years) - start)
+    cell_km = cell_side_km(Grid.of(before), layers_crs(before))
     in_whole_cells = np.floor(travelled / cell_km + 1e-3) * cell_km
     return Dispersal(steps_km=(travelled - np.append(0, in_whole_cells[:-1])).clip(0))
 

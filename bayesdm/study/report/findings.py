@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bayesdm.plot.names import sentence
-from bayesdm.study.periods import spread_positions
+from bayesdm.study.report.range_changes import change_of_range
 from bayesdm.study.report.results import Facts, Results, Statement
 from bayesdm.study.report.wording import (
     count,
@@ -14,7 +14,7 @@ from bayesdm.study.report.wording import (
     whole_percent,
 )
 
-_MOST_PREDICTORS, _MOST_CURVES, _MOST_STEPS = 5, 3, 5
+_MOST_PREDICTORS, _MOST_CURVES = 5, 3
 
 
 def findings(results: Results) -> list[Statement]:
@@ -188,7 +188,7 @@ def _distance(results: Results, row: Facts, axis: str) -> str:
 
 def _projections(results: Results) -> Iterator[Statement]:
     for name in results.projected:
-        kinds = (_change_of_range, _earlier_changes, beyond_the_range)
+        kinds = (change_of_range, beyond_the_range)
         said = [kind(results, name) for kind in kinds]
         if text := " ".join(filter(None, said)):
             yield Statement(
@@ -196,34 +196,6 @@ def _projections(results: Results) -> Iterator[Statement]:
             )
         if life := results.facts("projection", name, "shelf life"):
             yield Statement(_shelf_life(name, life), "projections")
-
-
-def _change_of_range(results: Results, projection: str) -> str:
-    areas = results.range_change(projection)
-    if not areas or not (before := areas["before"]["mean_km2"]):
-        return ""
-    when = results.facts("projection", projection, "range change")["after_at"]
-    lost, gained = (whole_percent(areas[name]["mean_km2"] / before) for name in ("lost", "gained"))
-    net, low, high = (areas["net"][f"{name}_km2"] / before for name in ("mean", "lower", "upper"))
-    text = (
-        f"The range loses {lost} of its area and gains {gained}{f' for {when}' if when else ''}: "
-        f"a net change of {whole_percent(net, '+')}"
-    )
-    if not results.has_draws:
-        return f"{text}."
-    bounds = f"{results.interval} {whole_percent(low, '+')} to {whole_percent(high, '+')}"
-    return f"{text} ({bounds})" + (", so its direction is uncertain." if low < 0 < high else ".")
-
-
-def _earlier_changes(results: Results, projection: str) -> str:
-    steps = list(results.range_changes(projection).items())[:-1]
-    shown = (steps[position] for position in spread_positions(len(steps), _MOST_STEPS))
-    changes = [
-        f"{whole_percent(areas['net']['mean_km2'] / before, '+')} for {when}"
-        for when, areas in shown
-        if (before := areas["before"]["mean_km2"])
-    ]
-    return f"At other steps it is {series(changes)}." if changes else ""
 
 
 def beyond_the_range(results: Results, projection: str | None = None) -> str:

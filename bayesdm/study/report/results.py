@@ -211,16 +211,9 @@ class Results:
         return pd.Series([row[score] for row in rows if row["model"] == self.main]).sem()
 
     def range_change(self, projection: str) -> dict[str, Facts]:
-        """The areas of each change, such as "lost"."""
+        """The areas of each change, such as "lost", in the scenario that loses most."""
         rows = self.facts("projection", projection, "range change").get("rows", ())
         return {row["change"]: row for row in rows}
-
-    def range_changes(self, projection: str) -> dict[str, dict[str, Facts]]:
-        """The same for each year or scenario, if there are several."""
-        steps: dict[str, dict[str, Facts]] = {}
-        for row in self.facts("projection", projection, "range change").get("by_step", ()):
-            steps.setdefault(row["after_at"], {})[row["change"]] = row
-        return steps
 
 
 def _with_members(fit: Facts) -> Iterator[Facts]:
