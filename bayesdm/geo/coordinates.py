@@ -105,7 +105,7 @@ def _found_pair(table: pd.DataFrame, names: list[Any], crs: Any) -> list[Any]:
     if declared and set(declared) <= set(names):
         return declared
     # Where a table states its CRS, that is the CRS of x and y, whatever was joined to it since.
-    plane_first = not is_lonlat(crs) if crs else _stated_crs(table) is not None
+    plane_first = not is_lonlat(parse_crs(crs)) if crs else _stated_crs(table) is not None
     for pair in PLANE_NAMES + DEGREE_NAMES if plane_first else DEGREE_NAMES + PLANE_NAMES:
         found = [find_column(names, keys) for keys in pair]
         if None not in found:
