@@ -37,7 +37,7 @@ def test_only_the_example_that_needs_slurm_escapes_the_test():
     escaped = [
         page.name for page in PAGES for _ in other_fence.findall(page.read_text(encoding="utf-8"))
     ]
-    assert escaped == ["scale.md"]
+    assert escaped == ["predictions.md"]
 
 
 def public_objects():
