@@ -105,7 +105,13 @@ def virtual_suitability(layers: xr.Dataset) -> xr.DataArray:
     """The true probability that the virtual species is present in each cell.
 
     It peaks at `VIRTUAL_OPTIMUM` in ``bio1`` and ``bio12``, falls with ``bio4``, steps up as
-    ``bio17`` passes 90 mm, and is highest on loam and lowest on clay. The others play no part.
+    ``bio17`` passes 90 mm, and is highest on loam and lowest on clay. Its log-odds are::
+
+        0.5 - ((bio1 - 14) / 2.2)² - (log(bio12 / 900) / 0.27)² - (bio4 - 650) / 80
+        + 1.5 tanh((bio17 - 90) / 20) + (-1.5 on clay, 1 on loam, 0 on sand)
+
+    The other layers play no part. They are as smooth as the climate, so they can match a part of
+    the range by chance, as irrelevant layers do in real studies.
 
     Examples
     --------

@@ -59,10 +59,12 @@ def open_layers(
         be either, so it needs this or ``categorical``.
     area
         ``(west, south, east, north)`` in the grid's CRS or in degrees, polygons, or a GIS file.
-        Only its window is read, and cells with their centre outside the polygons are NaN.
+        Only its window is read. A box in the grid's CRS keeps the cells that it touches. Otherwise
+        cells with their centre outside the area are NaN.
     categorical
         Names of the layers that hold class codes, or ``{name: {code: label}}``. A layer whose
-        file names its classes is categorical without this, unless this is ``[]``.
+        file names its classes is categorical without this, unless this is ``[]``. One with only a
+        colour table or a long legend could be an amount, so it needs this either way.
     rename
         ``{old: new}``. A file of one band is named after the file, other bands by their
         descriptions.

@@ -57,7 +57,8 @@ def write_raster(
         Anything over (..., y, x). In a GeoTIFF each variable is a band, with NaN as nodata, and
         further dimensions give bands such as ``mean_2050``. Zarr keeps the dimensions.
     path
-        Where to write. An existing file is replaced.
+        Where to write. An existing file is replaced. GDAL's block cache is held to 256 MB
+        meanwhile, unless ``GDAL_CACHEMAX`` is set.
     progressbar
         Show the progress of a lazy result.
 

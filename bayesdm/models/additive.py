@@ -55,7 +55,8 @@ class AdditiveSpecification(PlannedSpecification):
         """Add the sum of the formula's terms to the enclosing `pm.Model`, and return it.
 
         It has one value for each row, on the link scale. The likelihood is yours to write, and
-        `pm.sample` picks the step unaided. The trace keeps the term in `name` + "_draw".
+        `pm.sample` picks the step unaided. The trace keeps the term in `name` + "_draw". To draw
+        the term from its prior after sampling, ask for that variable too.
 
         Parameters
         ----------

@@ -25,15 +25,19 @@ class Background:
         The number of points, or the number for each presence. By default 10,000 or five for each
         presence, whichever is more; or every cell if there are fewer.
     buffer_km
-        Only cells within this distance of a record.
+        Only cells within this distance of a record, over the ground. A narrow buffer flattens the
+        niche, so a point process and `MaxEnt` need nine records in ten to have another within it.
     polygon
         Only cells inside these polygons: a GIS file, a GeoDataFrame, or a shapely geometry in the
         layers' CRS. Records outside them are left out too.
     exclude_km
-        Only cells further than this from every record.
+        Only cells further than this from every record. It is for classifiers, since it would
+        exaggerate the niche of a point process or `MaxEnt`.
     bias
         Sampling effort per unit area, which multiplies a cell's chance: the name of one of the
-        layers (which is then no predictor), a raster file or a DataArray, on any grid.
+        layers (which is then no predictor), a raster file or a DataArray, on any grid. NaN counts
+        as no effort. A cell is drawn once at most, so the default number of points falls if the
+        cells of greatest effort would run out.
     target_group
         Records of species that are collected in the same way, as `read_occurrences` takes them,
         or True for all the species in the records' own file. Only their cells are used, each in

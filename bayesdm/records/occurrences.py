@@ -49,7 +49,9 @@ def read_occurrences(
         A CSV, TSV or xlsx file, a download's zip, a Darwin Core archive, a GIS file of points, a
         DataFrame or a GeoDataFrame.
     x, y
-        The coordinate columns, if they have none of the usual names.
+        The coordinate columns, if they have none of the usual names, such as ``lon``, ``lng``,
+        ``decimalLongitude``, ``ShootLong``, ``x`` or ``easting``. A hemisphere may stand in the
+        value, in the heading as in ``Longitude (W)``, or in a column such as ``E/W``.
     crs
         The CRS of the coordinates. By default that of a GIS file, WGS 84 for columns named as
         longitude and latitude, and otherwise that of the layers they are used with.

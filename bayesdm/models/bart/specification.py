@@ -58,7 +58,7 @@ class BART(BartSettings):
         A number can be split at up to `max_cuts` places: at its "quantile"s, or "uniform"ly.
     family
         "bernoulli", "binomial", "point_process", "gaussian" or "student_t"; for counts "poisson"
-        or "negative_binomial", or either after "zero_inflated_"; for amounts "tweedie", "gamma",
+        or "negative_binomial", or either after `zero_inflated_`; for amounts "tweedie", "gamma",
         "lognormal" or "generalised_gamma"; for cover "beta", "ordered_beta" or "ordinal". By
         default it is chosen from the response, and a warning says how.
     link
@@ -72,15 +72,20 @@ class BART(BartSettings):
         "frequency": a row of weight 2 counts as two rows. "relative": only the weights' ratios
         matter. By default small whole numbers are frequencies, and fractions are relative.
     sampler
-        "backfit" (the default) or "pgbart".
+        "backfit" (the default), or "pgbart" for the particle Gibbs sampler of pymc-bart. Here that
+        updates every tree in each sweep, with three particles and a fixed sd of the leaves. It
+        keeps `k=2` and `sparse=False`, and takes neither `center` nor a prior of deep trees.
     center, scale
-        The prior mean of the sum of the trees, and how far it may have to reach from there. By
-        default the midpoint and half the range of a Gaussian response, or the probit of the
-        prevalence and 3.
+        The prior mean of the sum of the trees, and how far it may have to reach from there. For a
+        Gaussian response the defaults are its midpoint and half its range. Otherwise `center` is
+        the link of the mean. `scale` is then 3 for a probit, 5.4 for a logit, 3.8 for a cloglog
+        and 4 for a point process. For counts and amounts it is half the range of their logs, but
+        at least 1, or at least 3 if any is zero.
     sigma_guess, sigma_df, sigma_quantile
         The residual variance has a scaled inverse chi-squared prior with `sigma_df` degrees of
         freedom, under which sigma is below `sigma_guess` with probability `sigma_quantile`. The
-        default guess is the residual sd of a least-squares fit.
+        default guess is the residual sd of a least-squares fit, or with too many coefficients for
+        that, the sd of the response.
     group_scale
         The scale of the half-Student-t(3) prior on tau, the sd of the random intercepts. By
         default 1, or the sd of a Gaussian response.

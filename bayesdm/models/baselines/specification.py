@@ -168,7 +168,7 @@ class RandomForest(_TreeBaseline):
     formula
         A two-valued or numeric response, and bare columns.
     trees
-        The number of trees.
+        The number of trees. They grow with the table: 1,000 on 20,000 rows can take 1.3 GB.
     mtry
         Predictors that each split chooses among. As in R's randomForest, the default is the square
         root of their number for a binary response, and a third for a numeric one.
