@@ -93,7 +93,8 @@ def test_pooled_futures_agree_with_brute_force(fit, now, futures):
             assert_allclose(one[name], chance.transpose(*one[name].dims), atol=1e-6)
         percent = 100 * ((will * area).sum(["y", "x"]) / (was * area).sum(["y", "x"]) - 1)
         net = one.sel(change="net")
-        assert_allclose(net["percent"], percent.mean(["gcm", "sample"]), atol=1e-9)
+        sizes = [(side * area).sum(["y", "x"]).mean("sample") for side in (was, will)]
+        assert_allclose(net["percent"], 100 * (sizes[1].mean("gcm") / sizes[0] - 1), atol=1e-9)
         assert_allclose(net["percent_lower"], percent.quantile(0.05, ["gcm", "sample"]))
         assert_allclose(net["decline_50"], (percent <= -50).mean(["gcm", "sample"]))
 
@@ -173,6 +174,26 @@ def test_a_rate_needs_stepping_stones_and_carries_what_is_less_than_a_cell(fit):
     assert found["shift_km"].isnull().all()
     with pytest.raises(ValueError, match="start_year"):
         bd.range_change(fit, grid(start), later, dispersal_km_per_year=1)
+
+
+@pytest.mark.parametrize("latitude", [0, 40, 70])
+def test_a_rate_in_small_steps_goes_as_far_as_its_total_in_every_direction(fit, latitude):
+    heat, steps = np.full((9, 13), 4.0), np.arange(-6, 7) / 10
+    heat[4, 6] = 0
+    cells = {"y": latitude - steps[2:-2], "x": steps}
+    now = with_crs(xr.Dataset({"heat": (("y", "x"), heat)}, cells), "EPSG:4326")
+    later = (0 * now).expand_dims(period=range(2022, 2051, 2))
+    found = bd.range_change(fit, now, later, 0.5, dispersal_km_per_year=1.2, start_year=2020)
+    for year in (2030, 2050):
+        expected = within(inside(fit, now), now, 1.2 * (year - 2020)).mean("sample")
+        assert_allclose((found["gained"] + found["kept"]).sel(period=year), expected)
+
+
+def test_a_refugium_lasts_through_periods_that_are_pooled(fit, now, futures):
+    few = futures.isel(gcm=0, drop=True)
+    apart, pooled = (bd.range_change(fit, now, few, 0.5, pool=dim) for dim in (None, "period"))
+    xr.testing.assert_allclose(pooled["refugia"], apart["refugia"])
+    assert 0 < apart["refugia"].sum() < pooled["kept"].sum()
 
 
 @pytest.mark.parametrize(

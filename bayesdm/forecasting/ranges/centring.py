@@ -36,6 +36,12 @@ class Centring:
         scores = ndtri((np.arange(fit.n_draws) + 0.5) / fit.n_draws)
         return cls(np.random.default_rng(fit.random_seed).permutation(scores))
 
+    def another(self) -> Self:
+        """For a correction whose error is independent of this one's."""
+        if self.scores is None:
+            return self
+        return type(self)(np.random.default_rng(0).permutation(self.scores))
+
     def part(
         self, values: np.ndarray, whole: np.ndarray | float, centred_whole: np.ndarray | float
     ) -> np.ndarray:

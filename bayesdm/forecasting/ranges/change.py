@@ -202,8 +202,7 @@ def _maps(comparison: Comparison) -> dict[str, xr.DataArray]:
     fate = maps.pop("was")
     np.subtract(1, fate.values, out=fate.values)
     np.add(fate.values, 2, out=fate.values, where=maps["agreement"].values < 0.5)
-    last = {futures.period: futures.order[-1], DISPERSAL: 0}
-    maps["refugia"] = maps["refugia"].isel(last, missing_dims="ignore").copy()
+    maps["refugia"] = xr.DataArray(comparison.refugia, dims=[*futures.series, "y", "x"])
     if not futures.pooled:
         del maps["agreement"]
     maps = {name: layer.assign_attrs(long_name=_LONG_NAMES[name]) for name, layer in maps.items()}

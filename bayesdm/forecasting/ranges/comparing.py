@@ -18,7 +18,7 @@ from bayesdm.support.parallel import progress, run_threads
 
 FATES = ("gained", "lost", "kept")
 # The first two are 1 or 0 on the map of each future. All are averaged over the pooled futures.
-MAPS = ("was", "agreement", "refugia", *FATES)
+MAPS = ("was", "agreement", *FATES)
 # Areas by the sides that can be predicted; then the future's cells, and those that extrapolate.
 COVERAGE = ("only before", "only after", "both", "cells", "beyond")
 # What is summed over a range: its area, that times three coordinates, and the same for elevation.
@@ -41,7 +41,8 @@ class Terrain:
 class Comparison:
     """`sums` is (*future, dispersal, fate, weight, 1 + draw), and `coverage` (*future, kind).
 
-    `maps` are (*future that is not pooled, dispersal, y, x).
+    `maps` are (*future that is not pooled, dispersal, y, x), and `refugia` has no period or
+    dispersal.
     """
 
     def __init__(
@@ -56,6 +57,8 @@ class Comparison:
         shape = (*kept, len(dispersals), *terrain.grid.shape)
         require_memory(4 * (len(MAPS) + 1) * int(np.prod(shape)))
         self.maps = {name: np.zeros(shape, np.float32) for name in MAPS}
+        series = [futures.sizes[dim] for dim in futures.series]
+        self.refugia = np.zeros((*series, *terrain.grid.shape), np.float32)
 
     def run(self, before: xr.Dataset, after: xr.Dataset) -> None:
         height, width = self.terrain.grid.shape
@@ -71,6 +74,7 @@ class Comparison:
                 self._strip(strip, before.isel(y=strip), after.isel(y=strip), advance)
         for values in self.maps.values():
             values /= self.futures.members
+        self.refugia /= len(self.futures.runs()) / self.refugia[..., 0, 0].size
 
     def _strip(
         self, strip: slice, before: xr.Dataset, after: xr.Dataset, advance: Callable[[], None]
@@ -89,28 +93,29 @@ class Comparison:
         ]
         present = np.flatnonzero(now.bits.any(axis=1))
         for run in self.futures.runs():
-            occupied, refugia = now.bits, now.bits[present]
+            occupied, refugia, always_known = now.bits, now.bits[present], now.is_known
             for step, future in enumerate(run):
                 then = self._ranges(strip, after.isel(future, missing_dims="ignore"))
                 known = now.is_known & then.is_known
                 self._cover(future, now, then, weights[:, AREA])
                 for option, (one, reach) in enumerate(zip(self.dispersals, reaches, strict=True)):
                     if one.steps_km is not None:
-                        reach = land.reached(occupied, then.bits, one.steps_km[step])
+                        step_km, total_km = one.steps_km[step]
+                        reach = land.reached(occupied, then.bits, step_km)
+                        reach = land.reached(now.bits, reach, total_km) if step else reach
                         # A gap in one period's layers must not wipe out what lives there.
                         occupied = np.where(then.is_known[:, None], reach, occupied)
                     pair = _Pair(now.bits, then.bits, reach, known, weights, self.draws)
                     self._add(strip, future, option, pair)
                 for cells in _blocks(len(present)):
-                    at = present[cells]
-                    np.bitwise_and(
-                        refugia[cells], then.bits[at], refugia[cells], where=known[at, None]
-                    )
-                chance = np.zeros(len(known), np.float32)
-                chance[present] = probability(refugia, self.draws)
-                self._map("refugia", strip, future, 0)[:] += np.where(known, chance, np.nan)
+                    refugia[cells] &= then.bits[present[cells]]
+                always_known = always_known & known
                 del then, pair, reach  # before the next future needs as much memory
                 advance()
+            chance = np.zeros(len(known), np.float32)
+            chance[present] = probability(refugia, self.draws)
+            at: Any = (*(future[dim] for dim in self.futures.series), strip)
+            self.refugia[at] += np.where(always_known, chance, np.nan).reshape(x.shape)
 
     def _ranges(self, strip: slice, layers: xr.Dataset) -> Ranges:
         found, outside = self.cutter(layers), np.isnan(self.terrain.area[strip].ravel())

@@ -50,8 +50,11 @@ def _areas(
         return _changes(gained[1:], lost[1:], kept[1:])
     raw = (kept + lost)[1:]
     before = centring.part(kept + lost, region, region)
-    lost = centring.part(lost, raw, before)
-    return _changes(centring.part(gained, region - raw, region - before), lost, before - lost)
+    # With one error for all three, a larger range would offset its smaller shares.
+    of_loss = centring.another()
+    lost = of_loss.part(lost, raw, before)
+    gained = of_loss.another().part(gained, region - raw, region - before)
+    return _changes(gained, lost, before - lost)
 
 
 def _shifts(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
@@ -83,14 +86,16 @@ def estimates(found: xr.Dataset, futures: Futures, cuts: np.ndarray, ci_prob: fl
         result[name] = (draws.dims[:-1], values, {"units": "km²"})
     result = result.assign(pooled[["draws", "threshold_draws"]])
     net = pooled["percent"].sel(change="net", drop=True)
-    with warnings.catch_warnings(
-        action="ignore", category=RuntimeWarning
-    ):  # if no draw has a range
+    # NumPy warns if no draw has a range.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for name in filter(pooled.__contains__, ("percent", "shift_km", *_SHIFTS)):
             ends = pooled[name].quantile([(1 - ci_prob) / 2, (1 + ci_prob) / 2], "draw")
             lower, upper = ends.drop_vars("quantile").where(has_spread)
             result[name] = pooled[name].mean("draw")
             result[f"{name}_lower"], result[f"{name}_upper"] = lower, upper
+        # The ratio of the means, which a reader can check against the areas.
+        whole = result["mean"].sel(change="before", drop=True)
+        result["percent"] = (100 * result["mean"] / whole.where(whole > 0)).drop_attrs(deep=False)
         for percent in DECLINES:
             chance = (net <= -percent).where(net.notnull() & has_spread).mean("draw")
             result[f"decline_{percent}"] = chance
@@ -117,8 +122,7 @@ def _variance_shares(net: xr.DataArray, futures: Futures, cuts: np.ndarray) -> x
 
     The threshold's part is what a line on each draw's threshold explains within a future.
     """
-    others = [dim for dim in futures.kept if dim != futures.period]
-    dims = [*futures.pooled, *others]
+    dims = [*futures.pooled, *futures.series]
     within, explained = net.var("draw"), xr.zeros_like(net.isel(draw=0))
     if np.ptp(cuts) > 0:
         explained = (within * xr.corr(net, xr.DataArray(cuts, dims="draw"), "draw") ** 2).fillna(0)

@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from bayesdm.geo.crs import layers_crs
 from bayesdm.geo.dimensions import extra_dims, years_of
+from bayesdm.geo.geometry import to_cartesian_km
 from bayesdm.geo.grid import Grid
-from bayesdm.records.placing import cell_side_km
 from bayesdm.support.labels import listing, require_names
 
 DISPERSAL = "dispersal_km"
@@ -62,6 +61,11 @@ class Futures:
         return [dim for dim in self.sizes if dim not in self.pooled]
 
     @property
+    def series(self) -> list[Hashable]:
+        """The dimensions that are kept, but for the period."""
+        return [dim for dim in self.kept if dim != self.period]
+
+    @property
     def members(self) -> int:
         return int(np.prod([self.sizes[dim] for dim in self.pooled]))
 
@@ -82,6 +86,7 @@ class Dispersal:
     """How far a species moves: in all from its present range, or from each period to the next."""
 
     km: float = np.inf
+    # (period, 2): the furthest from the range of the period before, and from the present range.
     steps_km: np.ndarray | None = None
 
     @property
@@ -109,7 +114,10 @@ def total_distances(km: float | Sequence[float] | None) -> list[Dispersal]:
 def at_a_rate(
     km_per_year: float, km: Any, start: float | None, before: xr.Dataset, after: xr.Dataset
 ) -> Dispersal:
-    """What falls short of a whole cell in one period is carried to the next."""
+    """Up to a cell's width is carried from one period to the next, so slow species still move.
+
+    The limit on the whole distance keeps that from being spent twice.
+    """
     if km is not None:
         raise ValueError("Give dispersal_km or dispersal_km_per_year, but not both.")
     if not 0 <= km_per_year < np.inf:
@@ -126,9 +134,17 @@ def at_a_rate(
             "coordinate 'period' or 'time' with values such as 2050 or '2041-2060'."
         )
     travelled = km_per_year * (np.sort(years) - start)
-    cell_km = cell_side_km(Grid.of(before), layers_crs(before))
-    in_whole_cells = np.floor(travelled / cell_km + 1e-3) * cell_km
-    return Dispersal(steps_km=(travelled - np.append(0, in_whole_cells[:-1])).clip(0))
+    earlier = np.append(0, travelled[:-1])
+    steps = travelled - earlier + np.minimum(earlier, _longest_side_km(Grid.of(before)))
+    return Dispersal(steps_km=np.column_stack([steps, travelled]))
+
+
+def _longest_side_km(grid: Grid) -> float:
+    """Of any cell in a sample, since cells in degrees differ with latitude."""
+    x, y = np.meshgrid(*(axis[:: len(axis) // 50 + 1] for axis in (grid.x, grid.y)))
+    sides = [(grid.width / 2, 0), (0, grid.height / 2)]
+    ends = [[to_cartesian_km(x + s * a, y + s * b, grid.crs) for s in (1, -1)] for a, b in sides]
+    return float(np.nanmax([np.linalg.norm(one - other, axis=-1) for one, other in ends]))
 
 
 def _years(layers: xr.Dataset) -> np.ndarray:
