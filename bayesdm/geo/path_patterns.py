@@ -11,7 +11,9 @@ from bayesdm.support.labels import listing
 _FIELD = re.compile(r"\{(\w+)\}")
 _TOKEN = re.compile(r"\{\w+\}|\*\*[/\\]|\[!?.[^]]*\]|.", re.S)
 _IN_A_NAME = r"[^/\\]"
-_WILDCARDS = {"*": f"{_IN_A_NAME}*", "?": _IN_A_NAME, "**/": r"(?:.*/)?", "**\\": r"(?:.*\\)?"}
+_WILDCARDS = {"?": _IN_A_NAME, "**/": r"(?:.*/)?", "**\\": r"(?:.*\\)?"}
+# A field is one word or a span of years where it can be, and otherwise any part of a name.
+_VALUES = (r"\d{4}_\d{4}|[^_/\\]+", f"{_IN_A_NAME}+")
 
 
 def fields_of(pattern: str | os.PathLike[str]) -> list[str]:
@@ -31,11 +33,10 @@ def as_glob(pattern: str | os.PathLike[str]) -> str:
 def by_field(pattern: str | os.PathLike[str], files: list[str]) -> dict[str, Any]:
     """The absolute paths that match, in mappings nested in the order of the fields."""
     fields = fields_of(pattern)
-    expression = _expression(os.path.expanduser(pattern))
     groups: dict[tuple[str, ...], list[str]] = {}
     for file in files:
-        if match := expression.fullmatch(os.path.normpath(file)):
-            groups.setdefault(tuple(match[field] for field in fields), []).append(file)
+        if found := _values_in(file, os.path.expanduser(pattern)):
+            groups.setdefault(tuple(found[field] for field in fields), []).append(file)
     if not groups:
         raise FileNotFoundError(f"No raster file matches {str(pattern)!r}.")
     nested: dict[str, Any] = {}
@@ -53,12 +54,31 @@ def by_field(pattern: str | os.PathLike[str], files: list[str]) -> dict[str, Any
     return nested
 
 
-def _expression(pattern: str) -> re.Pattern[str]:
+def _values_in(file: str, pattern: str) -> dict[str, str]:
+    """A wrong split of a name would pass scenarios off as climate models, so doubt is an error."""
+    for value in _VALUES:
+        readings = (_expression(pattern, value, lazy) for lazy in ("", "?"))
+        first, second = (reading.fullmatch(os.path.normpath(file)) for reading in readings)
+        if first and second and first.groupdict() != second.groupdict():
+            raise ValueError(
+                f"{os.path.basename(file)!r} can be read as {first.groupdict()} or as "
+                f"{second.groupdict()}. Spell out more of the name in the pattern, as in "
+                "{gcm}_ssp{scenario}."
+            )
+        if first:
+            return first.groupdict()
+    return {}
+
+
+def _expression(pattern: str, value: str, lazy: str) -> re.Pattern[str]:
+    """With `lazy` as "?", each field and wildcard takes as little as it can, and not as much."""
     parts, seen = [], set()
     for token in _TOKEN.findall(os.path.normpath(os.path.join(escaped(os.getcwd()), pattern))):
         if field := _FIELD.fullmatch(token):
-            parts.append(f"(?P={field[1]})" if token in seen else f"(?P<{field[1]}>{_IN_A_NAME}+)")
+            parts.append(f"(?P={field[1]})" if token in seen else f"(?P<{field[1]}>{value}{lazy})")
             seen.add(token)
+        elif token == "*":
+            parts.append(f"{_IN_A_NAME}*{lazy}")
         elif token.startswith("[") and len(token) > 1:
             parts.append(_IN_A_NAME)  # The glob has checked which character it is.
         else:

@@ -1,5 +1,7 @@
 """Range change and range size, against brute force from the draws of a prediction."""
 
+import os
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from bayesdm.forecasting.ranges import comparing
 from bayesdm.forecasting.ranges.centring import Centring
 from bayesdm.geo.crs import with_crs
 from bayesdm.geo.geometry import cell_area_km2
+from bayesdm.geo.path_patterns import by_field
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*beyond the training range")
 
@@ -277,17 +280,26 @@ def test_a_path_with_fields_gives_dimensions(futures, tmp_path):
     few = futures.isel(period=[0, 1]).assign_coords(gcm=["a_1", "b-2", "c"])
     for at in np.ndindex(3, 2, 2):
         one = few[dict(zip(["gcm", "scenario", "period"], at, strict=True))]
-        name = f"{one.gcm.item()}_{one.scenario.item()}/{one.period.item()}/heat.tif"
+        name = f"{one.gcm.item()}_as_{one.scenario.item()}/{one.period.item()}/heat.tif"
         bd.write_raster(one.drop_vars(["gcm", "scenario", "period"]), tmp_path / name)
-    pattern = tmp_path / "{gcm}_{scenario}" / "{period}" / "*.tif"
+    pattern = tmp_path / "{gcm}_as_{scenario}" / "{period}" / "*.tif"
     found = bd.open_layers(pattern)["heat"]
     assert_allclose(found.sel(scenario=["low", "high"]), few["heat"], rtol=1e-6)
     assert list(found["gcm"]) == ["a_1", "b-2", "c"]
+    with pytest.raises(ValueError, match="can be read as"):
+        bd.open_layers(tmp_path / "{gcm}_{scenario}" / "{period}")
     (tmp_path / name).unlink()
     with pytest.raises(ValueError, match="gcm c.*scenario high.*period 2061-2080"):
         bd.open_layers(pattern)
     nested = {"a": {"low": one["heat"].reset_coords(["gcm", "scenario", "period"], drop=True)}}
     assert bd.open_layers(nested, dim=["gcm", "ssp"])["heat"].dims == ("gcm", "ssp", "y", "x")
+
+
+@pytest.mark.parametrize("period", ["2041-2060", "2041_2060"])
+def test_a_wildcard_takes_the_underscores_of_a_name(period):
+    files = [os.path.abspath(f"EC-Earth3_ssp245_{period}_bio_{n}.tif") for n in (1, 12)]
+    found = by_field("{gcm}_{scenario}_{period}_*.tif", files)
+    assert found == {"EC-Earth3": {"ssp245": {period: files}}}
 
 
 def test_the_plots_show_the_result(fit, now, futures):
