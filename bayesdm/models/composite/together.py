@@ -10,6 +10,7 @@ import xarray as xr
 from bayesdm.models.chains import Plan, run_chains
 from bayesdm.models.composite.parts import Prepared
 from bayesdm.samplers.joint_chain import JointChain
+from bayesdm.samplers.marginal import sample_marginal
 
 
 def piloted_together(
@@ -32,7 +33,8 @@ def sample_together(
 ) -> dict[str, xr.DataTree]:
     """The fit of each component, given the options that `Sampling.settled` gives."""
     plans = piloted_together(prepared, plans, options)
-    chains = run_chains(partial(_start, prepared, plans, options["thin"]), options)
+    chains = sample_marginal(prepared.observation_model, prepared.survey, plans, options)
+    chains = chains or run_chains(partial(_start, prepared, plans, options["thin"]), options)
     fits = {
         name: plan.assemble([[draw[name] for draw in chain] for chain in chains])
         for name, plan in plans.items()

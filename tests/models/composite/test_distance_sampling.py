@@ -63,7 +63,7 @@ def test_bands_are_poisson_counts_of_the_area_that_was_effectively_searched(surv
     assert np.isfinite(graph.compile_dlogp(mode="FAST_COMPILE")(graph.initial_point())).all()
 
 
-def test_the_sampler_follows_the_posterior_on_a_grid():
+def test_the_sampler_follows_the_posterior_on_a_grid(either_sampler):
     table = banded(surveyed(sites=25)[0])
     model = bd.DistanceSampling(*PARTS, bands=("near", "far"))
     posterior = model.refit(table, 0, chains=1, draws=1200, thin=3)["posterior"]

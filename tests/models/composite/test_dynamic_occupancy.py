@@ -167,7 +167,7 @@ def test_the_graph_has_the_likelihood_of_enumeration(visits):
     assert found == pytest.approx(expected)
 
 
-def test_the_sampler_matches_the_posterior_on_a_grid(visits):
+def test_the_sampler_matches_the_posterior_on_a_grid(visits, either_sampler):
     few = visits[(visits["plot"] < 30) & (visits["year"] < 2004)].dropna()
     few = few.groupby(["plot", "year"]).head(2)
     model = bd.DynamicOccupancy(*[bd.Logistic("seen ~ 1")] * 4, site="plot", season="year")

@@ -40,7 +40,7 @@ def test_the_finite_sum_equals_a_sum_over_abundance(visits, mean, alpha):
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
-def test_the_sampler_follows_the_posterior_on_a_grid(family):
+def test_the_sampler_follows_the_posterior_on_a_grid(family, either_sampler):
     visits = counted(np.random.default_rng(1).negative_binomial(3, 0.5, 30), 0.6)
     priors = {"Intercept": bd.Prior(mu=1, sigma=0.5)}
     model = FLAT.replace(abundance=bd.GLM("count ~ 1", family=family, priors=priors))

@@ -67,7 +67,7 @@ def means(fit, visits):
     return [bd.predict(fit, visits[:1], component=c, **QUIET)["mean"].item() for c in parts]
 
 
-def test_regressions_match_quadrature():
+def test_regressions_match_quadrature(either_sampler):
     visits = survey(30, visits=(1, 4))
     part = bd.Logistic("seen ~ 1", priors={"Intercept": bd.Prior()})
     fit = bd.Occupancy(part, part).refit(visits, 0, chains=1, draws=2500, tune=50, thin=1)
