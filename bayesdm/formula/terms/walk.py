@@ -69,9 +69,10 @@ class Walk(Varying):
         design, rows = training.design, training.rows
         entries = self.multiplier(design, rows), self.time_positions(design, rows)
         scale = self.value_scale(design, rows, scale)
+        shape = len(rows), len(self.timeline.times)
         block = WalkBlock(
             self.label,
-            sparse.csr_array((*entries, np.arange(len(rows) + 1))),
+            sparse.csr_array((*entries, np.arange(len(rows) + 1)), shape),
             sd=_STEP_SD * scale,
             sd_prior=HalfStudentT(_STEP_SD * scale),
             dim=f"{self.label}_time",

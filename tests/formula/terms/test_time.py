@@ -241,6 +241,14 @@ def test_a_curve_of_the_year_moves_the_field_too():
     np.testing.assert_allclose(curve, expected, atol=1e-4)
 
 
+def test_a_hurdle_carries_its_amounts_into_a_last_year_with_no_catch():
+    table = survey().eval("n = n * (year < 2005)")
+    parts = bd.Logistic("n ~ walk(year)"), bd.GLM("n ~ walk(year)", family="gamma")
+    fit, new = bd.Hurdle(*parts).fit(table, **SHORT), pd.DataFrame({"year": [2004, 2005]})
+    before, last = bd.predict(fit, new, component="amount", **QUIET)["mean"]
+    assert last == pytest.approx(before, rel=0.25)
+
+
 def test_a_hurdle_has_a_part_for_drift():
     presence, amount = "n ~ walk(year)", "n ~ field(time=year, process='walk')"
     fit = bd.Hurdle(bd.Logistic(presence), bd.GLM(amount, family="poisson")).fit(survey(), **SHORT)
