@@ -31,6 +31,7 @@ from bayesdm.posterior.new_data import (
     over_region,
     time_gives,
     with_group,
+    with_index_columns,
     with_times,
 )
 from bayesdm.posterior.region import cell_areas, require_usual_gaps
@@ -64,7 +65,7 @@ def divided(
 ) -> Region:
     if len(set(by)) < len(by):
         raise ValueError(f"by= repeats a name: {listing(by)}.")
-    if isinstance(new, pd.DataFrame):
+    if isinstance(new := with_index_columns(new), pd.DataFrame):
         return _of_table(fit, new, area, by, with_places)
     return _of_layers(fit, new, area, by, with_places)
 
@@ -121,7 +122,7 @@ def _of_table(
     for name in own:
         group = group * len(levels[name]) + encode_labels(cells[name], levels[name]).astype(int)
     members = pd.Series(group).groupby(group).indices
-    _refuse_stacked_times(fit.design, cells, by, members[group[0]])
+    _refuse_repeated_cells(fit.design, cells.iloc[members[group[0]]], area)
 
     def read(index: np.ndarray, when: Mapping[str, Any]) -> tuple[Rows, Counter[str]]:
         values = {name: a[index] if np.ndim(a) else a for name, a in extra.items()}
@@ -163,19 +164,31 @@ def _table_places(design: Design, table: pd.DataFrame) -> tuple[np.ndarray, np.n
     return x, y, crs or (parse_crs(design.crs) if has_fitted_columns and design.crs else None)
 
 
-def _refuse_stacked_times(
-    design: Design, table: pd.DataFrame, by: Sequence[str], part: np.ndarray
-) -> None:
-    """Refuse to add up the years of a grid that is given once for each of them."""
-    places = list(coordinate_columns(table))
-    for name in _model_times(design):
-        if places and name in table and name not in by:
-            steps = table[[*places, name]].iloc[part].drop_duplicates()
-            if steps.duplicated(places).mean() >= 0.5:
-                raise ValueError(
-                    f"The table has each cell for several values of {name!r}, which would be added "
-                    f"up. Put {name!r} in by=, or keep the rows of one."
-                )
+def _refuse_repeated_cells(design: Design, part: pd.DataFrame, area: float | str) -> None:
+    """Refuse to add up the copies of a grid, as when it is given once for each year."""
+    if not (places := list(coordinate_columns(part))) or not mostly_repeats(part, places):
+        return
+    for name in (name for name in part if is_time(design, str(name))):
+        if mostly_repeats(part[[*places, name]].drop_duplicates(), places):
+            times = _model_times(design)
+            remedy = (
+                f"Call it {times[0]!r}" if times and name not in times else f"Put {name!r} in by="
+            )
+            raise ValueError(
+                f"The table has each cell for several values of {name!r}, which would be added "
+                f"up. {remedy}, or keep the rows of one."
+            )
+    read = {*places, *design.needed_columns, *design.optional_columns, area}
+    if mostly_repeats(part, [name for name in part if name in read]):
+        raise ValueError(
+            "The table repeats its cells, and each copy would be added to the total. Keep one row "
+            "for each cell, or put the column that tells the copies apart in by=."
+        )
+
+
+def mostly_repeats(table: pd.DataFrame, columns: Sequence[Any]) -> bool:
+    """Whether most rows have the same values in these columns as some other row."""
+    return bool(table.duplicated(list(columns), keep=False).mean() > 0.5)
 
 
 def _of_layers(

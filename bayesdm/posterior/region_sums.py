@@ -17,7 +17,7 @@ from bayesdm.posterior.new_data import NewData, as_new_data, is_time, require_ye
 from bayesdm.posterior.observations import observed_kind
 from bayesdm.posterior.profiles import Bands, mean_longitude, turns_towards
 from bayesdm.posterior.region import AREA_REMEDY, NEGLIGIBLE_SHARE
-from bayesdm.posterior.region_parts import AREA, EAST, NORTH, Piece, Region, divided
+from bayesdm.posterior.region_parts import AREA, EAST, NORTH, Piece, Region, divided, mostly_repeats
 from bayesdm.posterior.tally import Tally
 from bayesdm.support.labels import listing
 from bayesdm.support.parallel import run_threads, stop_if_abandoned
@@ -236,4 +236,4 @@ def _repeats_a_grid(new: NewData) -> bool:
     """Whether it is a table in which most places have several rows, as for several years."""
     if not isinstance(new, pd.DataFrame) or not (names := coordinate_columns(new)):
         return False
-    return bool(new.duplicated(list(names), keep=False).mean() > 0.5)
+    return mostly_repeats(new, names)

@@ -159,6 +159,20 @@ def test_strata_may_differ_in_their_gaps_but_years_may_not():
         bd.total(moving(), stacked, 1, "zone", **QUIET)
 
 
+def test_copies_of_a_grid_are_never_added_up():
+    table = as_table(sea())
+    stacked = pd.concat([table.assign(year=year) for year in YEARS], ignore_index=True)
+    expected = bd.total(moving(), table, 1, "year", **QUIET)["mean"]
+    indexed = bd.total(moving(), stacked.set_index("year"), 1, "year", **QUIET)["mean"]
+    np.testing.assert_allclose(indexed, expected)
+    for name, message in {"Year": "Call it 'year'", "leg": "repeats its cells"}.items():
+        with pytest.raises(ValueError, match=message):
+            bd.total(moving(), stacked.rename(columns={"year": name}), 1, "year", **QUIET)
+    shares = pd.concat([table.assign(km2=share) for share in (0.3, 0.7)])
+    found = bd.total(moving(), shares, "km2", "year", **QUIET)["mean"]
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_what_has_no_index_is_refused():
     table, months = as_table(sea()), pd.to_datetime(["2001-01-01", "2001-07-01"])
     for new, options, message in (
