@@ -6,7 +6,7 @@ x = sqrt(8 v) d / range. It is about 0.13 at the range.
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,9 @@ _TABLE_SIZE, _TABLE_END = 2**15, 8.0
 # Larger than the table's error, which would otherwise spoil a matrix of very close points.
 _JITTER = 1e-5
 _BATCH, _FAR = 32, 1e100
+# With this many shapes, it is quicker to vectorise over them than over the points.
+_MANY_SHAPES = 8
+_CACHED_PAIRS = 1024
 WAVES = 24
 # The edges of the waves' bands of frequency, in radians for each range.
 _BANDS = np.geomspace(0.7, 700, WAVES + 1)[1:-1]
@@ -49,6 +52,11 @@ def _correlations(smoothness: float) -> np.ndarray:
     return np.concatenate([[1], spline(np.log(apart)), [0, 0]])
 
 
+@lru_cache(8)
+def _tables(*smoothnesses: float) -> np.ndarray:
+    return np.array(list(map(_correlations, smoothnesses)))
+
+
 class Kriging(NamedTuple):
     """The distribution of a field of sd 1 at some points, given its values at their neighbours."""
 
@@ -57,14 +65,36 @@ class Kriging(NamedTuple):
 
 
 def krige(
-    points: np.ndarray, knots: np.ndarray, neighbours: np.ndarray, shapes: Sequence[Shape]
+    points: np.ndarray,
+    knots: np.ndarray,
+    neighbours: np.ndarray,
+    shapes: Sequence[Shape],
+    dtype: type = np.float64,
 ) -> Kriging:
     """`neighbours` is (point, k) positions among `knots`; a short row ends with -1s."""
     ranges, smoothnesses = np.array(shapes).T
     distinct, which = np.unique(smoothnesses, return_inverse=True)
-    tables = np.array([_correlations(smoothness) for smoothness in distinct.tolist()])
+    tables = _tables(*distinct.tolist())
     steps = _TABLE_SIZE / _TABLE_END / ranges
-    return Kriging(*_krige(points, knots, neighbours, steps, tables, which))
+    shape = len(points), len(shapes)
+    result = Kriging(np.empty((*shape, neighbours.shape[1]), dtype), np.empty(shape))
+    if len(shapes) < _MANY_SHAPES:
+        _krige_points_together(points, knots, neighbours, steps, tables, which, result)
+        return result
+    order = np.lexsort(neighbours.T)
+    for first in range(0, len(shapes), _BATCH):
+        lanes = np.arange(first, first + _BATCH).clip(max=len(shapes) - 1)
+        batch = _Shapes(tables, which[lanes], steps[lanes])
+        _krige_shapes_together(points, knots, neighbours, order, batch, first, result)
+    return result
+
+
+class _Shapes(NamedTuple):
+    """A batch of shapes: each one's row of `tables`, and its entries for each unit of distance."""
+
+    tables: np.ndarray
+    which: np.ndarray
+    steps: np.ndarray
 
 
 @inner
@@ -73,24 +103,25 @@ def distance(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @inner
-def _look_up(table: np.ndarray, position: float) -> float:
-    position = min(position, _TABLE_SIZE)
+def _look_up(table: np.ndarray, gap: float, step: float) -> float:
+    position = min(gap * step, _TABLE_SIZE)
     below = np.uint32(position)
-    return table[below] + (position - below) * (table[below + np.uint32(1)] - table[below])
+    rise = table[below + np.uint32(1)] - table[below]
+    return table[below] + (position - below) * rise + (_JITTER if gap == 0 else 0.0)
 
 
 @kernel(fastmath=FAST_MATH)
-def _krige(
+def _krige_points_together(
     points: np.ndarray,
     knots: np.ndarray,
     neighbours: np.ndarray,
     steps: np.ndarray,
     tables: np.ndarray,
     which: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    result: Kriging,
+) -> None:
     """A batch of points goes along the last axis, so that their small systems vectorise."""
     k = neighbours.shape[1]
-    weights, variance = np.empty((len(points), len(steps), k)), np.empty((len(points), len(steps)))
     apart, system = np.ones((k + 1, k + 1, _BATCH)), np.empty((k + 1, k + 1, _BATCH))
     for first in range(0, len(points), _BATCH):
         count = min(_BATCH, len(points) - first)
@@ -98,12 +129,78 @@ def _krige(
             _distances(points[first + p], knots, neighbours[first + p], apart[:, :, p])
         for s in range(len(steps)):
             _correlate(apart, tables[which[s]], steps[s], system)
-            _eliminate(system)
+            _factorise(system)
+            _solve(system)
             for p in range(count):
-                variance[first + p, s] = max(system[k, k, p], 0)
-                for j in range(k):
-                    weights[first + p, s, j] = system[j, k, p]
-    return weights, variance
+                _store(system, p, result, first + p, s)
+
+
+@kernel(fastmath=FAST_MATH)
+def _krige_shapes_together(
+    points: np.ndarray,
+    knots: np.ndarray,
+    neighbours: np.ndarray,
+    order: np.ndarray,
+    shapes: _Shapes,
+    first: int,
+    result: Kriging,
+) -> None:
+    """The cells of a map share pairs of knots, and in this order often all their neighbours."""
+    k, previous = neighbours.shape[1], -1
+    system = np.empty((k + 1, k + 1, _BATCH))
+    pairs, correlations = np.full(_CACHED_PAIRS, -1), np.empty((_CACHED_PAIRS, _BATCH))
+    for p in order:
+        own, is_new = neighbours[p], previous < 0
+        for j in range(k):
+            is_new |= own[j] != neighbours[previous, j]
+        if is_new:
+            _correlate_knots(knots, own, shapes, pairs, correlations, system)
+            _factorise(system)
+        for j in range(k):
+            gap = distance(knots[own[j]], points[p]) if own[j] >= 0 else _FAR
+            _correlate_shapes(gap, shapes, system[j, k])
+        _solve(system)
+        for lane in range(min(_BATCH, result.variance.shape[1] - first)):
+            _store(system, lane, result, p, first + lane)
+        previous = p
+
+
+@reduction
+def _correlate_knots(
+    knots: np.ndarray,
+    own: np.ndarray,
+    shapes: _Shapes,
+    pairs: np.ndarray,
+    correlations: np.ndarray,
+    system: np.ndarray,
+) -> None:
+    """The upper triangle among the neighbours. `pairs` says whose `correlations` are kept."""
+    for j in range(len(own)):
+        for lane in range(_BATCH):
+            system[j, j, lane] = 1 + _JITTER
+        for i in range(j + 1, len(own)):
+            pair = own[j] * len(knots) + own[i] if own[i] >= 0 else len(knots) ** 2
+            slot = (pair + 97 * (pair // _CACHED_PAIRS)) % _CACHED_PAIRS
+            if pairs[slot] != pair:
+                pairs[slot] = pair
+                gap = distance(knots[own[j]], knots[own[i]]) if own[i] >= 0 else _FAR
+                _correlate_shapes(gap, shapes, correlations[slot])
+            for lane in range(_BATCH):
+                system[j, i, lane] = correlations[slot, lane]
+
+
+@reduction
+def _correlate_shapes(gap: float, shapes: _Shapes, out: np.ndarray) -> None:
+    for lane in range(_BATCH):
+        out[lane] = _look_up(shapes.tables[np.uint32(shapes.which[lane])], gap, shapes.steps[lane])
+
+
+@inner
+def _store(system: np.ndarray, lane: int, result: Kriging, point: int, shape: int) -> None:
+    k = len(system) - 1
+    result.variance[point, shape] = max(system[k, k, lane], 0)
+    for j in range(k):
+        result.weights[point, shape, j] = system[j, k, lane]
 
 
 @subroutine
@@ -122,29 +219,47 @@ def _correlate(apart: np.ndarray, table: np.ndarray, step: float, system: np.nda
             system[j, j, p] = 1 + _JITTER
         for i in range(j + 1, len(system)):
             for p in range(_BATCH):
-                gap = apart[j, i, p]
-                system[j, i, p] = _look_up(table, gap * step) + (_JITTER if gap == 0 else 0.0)
+                system[j, i, p] = _look_up(table, apart[j, i, p], step)
 
 
 @reduction
-def _eliminate(system: np.ndarray) -> None:
-    """Gaussian elimination. The kriging weights end in the last column, above the variance."""
+def _factorise(system: np.ndarray) -> None:
+    """Gaussian elimination among the neighbours.
+
+    The lower triangle is left with the ratios, and the diagonal with one over each pivot.
+    """
     k = len(system) - 1
     for j in range(k):
-        pivot = system[j, j]
+        for lane in range(_BATCH):
+            system[j, j, lane] = 1 / system[j, j, lane]
+        for i in range(j + 1, k):
+            _multiply(system[i, j], system[j, i], system[j, j])
+            for column in range(i, k):
+                _subtract_product(system[i, column], system[i, j], system[j, column])
+
+
+@reduction
+def _solve(system: np.ndarray) -> None:
+    """The last column goes from the point's correlations to its weights, above its variance."""
+    k = len(system) - 1
+    for lane in range(_BATCH):
+        system[k, k, lane] = 1 + _JITTER
+    for j in range(k):
+        _multiply(system[k, j], system[j, k], system[j, j])
         for i in range(j + 1, k + 1):
-            # The lower triangle is free to hold each ratio.
-            above, ratio = system[j, i], system[i, j]
-            for p in range(_BATCH):
-                ratio[p] = above[p] / pivot[p]
-            for column in range(i, k + 1):
-                _subtract_product(system[i, column], ratio, system[j, column])
+            _subtract_product(system[i, k], system[i, j], system[j, k])
     for j in range(k - 1, -1, -1):
         weight = system[j, k]
-        for p in range(_BATCH):
-            weight[p] = system[k, j, p]
+        for lane in range(_BATCH):
+            weight[lane] = system[k, j, lane]
         for i in range(j + 1, k):
             _subtract_product(weight, system[i, j], system[i, k])
+
+
+@elementwise
+def _multiply(target: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    for lane in range(len(target)):
+        target[lane] = a[lane] * b[lane]
 
 
 @elementwise

@@ -27,6 +27,21 @@ def test_kriging_solves_the_dense_system(seed, count):
     np.testing.assert_allclose(variance[:, 1], 1 - (expected * between).sum(axis=0), atol=1e-3)
 
 
+@given(st.integers(0, 99), st.sampled_from([8, 32, 33]))
+def test_many_shapes_at_once_are_kriged_as_each_is_alone(seed, count):
+    rng = np.random.default_rng(seed)
+    points, knots = rng.random((200, 3)), rng.random((90, 3))
+    points[:5] = knots[:5]
+    neighbours = np.sort(cdist(points, knots).argsort()[:, :6], axis=1)
+    neighbours[::7, 4:] = -1
+    shapes = [Shape(rng.uniform(0.2, 2), rng.choice([0.5, 1.0])) for _ in range(count)]
+    alone = [krige(points, knots, neighbours, [shape]) for shape in shapes]
+    for together, each in zip(
+        krige(points, knots, neighbours, shapes), zip(*alone, strict=True), strict=True
+    ):
+        np.testing.assert_allclose(together, np.concatenate(each, axis=1), atol=1e-8)
+
+
 @pytest.mark.parametrize("smoothness", [0.5, 1, 2.5])
 def test_waves_have_the_matern_variogram_at_every_scale(smoothness):
     rng, shape, apart = np.random.default_rng(0), Shape(3, smoothness), np.geomspace(0.2, 30, 6)

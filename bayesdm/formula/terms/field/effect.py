@@ -125,13 +125,13 @@ class FieldEffect(Effect):
         values = np.repeat(np.sqrt(variance), np.diff(self.starts), axis=1) * normals * self.sd
         values = np.ascontiguousarray(values, np.float32)
         # In place, so that each knot reads the finished values of those before it.
-        _add_weighted(values, earlier.clip(0), weights.astype(np.float32), self.starts, values)
+        _add_weighted(values, earlier.clip(0), weights, self.starts, values)
         return values
 
     @cached_property
     def _prior(self) -> tuple[np.ndarray, Kriging]:
         earlier = earlier_neighbours(self.knots.data, PRIOR_NEIGHBOURS)
-        return earlier, krige(self.knots.data, self.knots.data, earlier, self.shapes)
+        return earlier, krige(self.knots.data, self.knots.data, earlier, self.shapes, np.float32)
 
     @cached_property
     def _differences(self) -> np.ndarray:
@@ -164,14 +164,15 @@ class FieldEffect(Effect):
         return values, is_new, points[is_new]
 
     def _krige(self, points: np.ndarray) -> tuple[np.ndarray, Kriging]:
-        nearest = nearest_knots(self.knots, points, NEIGHBOURS)[1]
-        return nearest, krige(points, self.knots.data, nearest, self.shapes)
+        # Sorted, so that cells with the same neighbours are seen to share them.
+        nearest = np.sort(nearest_knots(self.knots, points, NEIGHBOURS)[1], axis=1)
+        return nearest, krige(points, self.knots.data, nearest, self.shapes, np.float32)
 
     def _add_kriged(
         self, values: np.ndarray, kriging: tuple[np.ndarray, Kriging], at_knots: np.ndarray
     ) -> np.ndarray:
         nearest, (weights, _) = kriging
-        _add_weighted(values, nearest, weights.astype(np.float32), self.starts, at_knots)
+        _add_weighted(values, nearest, weights, self.starts, at_knots)
         return values
 
 
