@@ -76,6 +76,12 @@ class LinearPredictor:
         by_term = (effect.parameters(rows) for effect in self.effects.values())
         return next((found for found in by_term if found is not None), self.common_parameters)
 
+    def for_summaries(self, scale: str) -> "LinearPredictor":
+        """In float32 where that is quicker, if it is to give a probability."""
+        if scale != "response" or not self.link.is_bounded:
+            return self
+        return replace(self, effects={k: v.in_single_precision() for k, v in self.effects.items()})
+
     def only(self, labels: Iterable[str]) -> "LinearPredictor":
         """The sum of these terms alone."""
         return replace(self, effects={label: self.effects[label] for label in labels})

@@ -118,7 +118,7 @@ def predict(
     fit = Fit(idata, Options.among(locals()))
     check_scale_of(fit, scale)
     result = map_rows(
-        partial(_summary, scale, ci_prob, fit.linear_predictor),
+        partial(_summary, scale, ci_prob, fit.linear_predictor.for_summaries(scale)),
         fit.design,
         new,
         dict.fromkeys(STATISTICS, Output(class_coords_of(fit, scale))),

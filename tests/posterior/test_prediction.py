@@ -151,3 +151,13 @@ def test_bad_requests(idata, layers, table):
     huge = layers.expand_dims(time=10**6)
     with pytest.raises(MemoryError, match="GB.*Ask for a summary"):
         bd.predict_draws(idata, huge)
+
+
+def test_a_summary_keeps_its_digits_when_raw_columns_nearly_cancel():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=300)
+    table = pd.DataFrame({"north": 5e6 + 2e4 * z, "seen": rng.normal(size=300) < 1 - z**2})
+    fit = bd.Logistic("seen ~ north + I(north**2)").fit(table, chains=1, draws=99, random_seed=0)
+    draws, summary = bd.predict_draws(fit, table)[0].to_numpy(), bd.predict(fit, table)
+    np.testing.assert_allclose(summary["mean"], draws.mean(axis=0), rtol=1e-5)
+    np.testing.assert_allclose(summary["lower"], np.quantile(draws, 0.05, axis=0), rtol=1e-5)

@@ -143,3 +143,19 @@ class LinearEffect(Effect):
 
     def __call__(self, rows: Rows) -> np.ndarray:
         return model_matrix(self.columns, rows.x) @ self.coefficients
+
+    def in_single_precision(self) -> Effect:
+        # Raw columns, such as a year and its square, would cancel each other's digits in float32.
+        # In an orthonormal basis of the draws, no term of the sum is much larger than the result.
+        scores, axes = np.linalg.qr(self.coefficients.T)
+        return _RotatedEffect(self.columns, axes.T, np.ascontiguousarray(scores.T, np.float32))
+
+
+@dataclass(frozen=True)
+class _RotatedEffect(Effect):
+    columns: list[Column]
+    axes: np.ndarray  # (1 + column, axis)
+    scores: np.ndarray  # (axis, draw)
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        return (model_matrix(self.columns, rows.x) @ self.axes).astype(np.float32) @ self.scores

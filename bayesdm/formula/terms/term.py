@@ -78,6 +78,10 @@ class Effect(ABC):
         """(row, draw): the family's parameters, if this term makes them vary from row to row."""
         return None
 
+    def in_single_precision(self) -> "Effect":
+        """A quicker form that may give float32, for summaries of a probability."""
+        return self
+
 
 @dataclass(frozen=True)
 class Term(ABC):
