@@ -81,10 +81,19 @@ def _upgrade_from_2(fit: xr.DataTree) -> None:
             return entry | {"name": "hurdle", "settings": [["above_zero", amounts]]}
         return entry | {"kind": "mapped"} if entry["kind"] == "hurdle" else entry
 
+    def with_weighting(entry: dict[str, Any]) -> dict[str, Any]:
+        """Weights were always frequencies, and a refit must read them so too."""
+        counts_rows = entry.get("model") in ("BART", "GLM", "Linear", "Logistic")
+        return entry | {"weighting": "frequency"} if counts_rows and entry.get("weights") else entry
+
     design = json.loads(fit.attrs["design"], object_hook=renamed)
-    fit.attrs = fit.attrs | {"design": json.dumps(design)}
+    specification = json.loads(fit.attrs["specification"], object_hook=with_weighting)
+    fit.attrs = fit.attrs | {
+        "design": json.dumps(design),
+        "specification": json.dumps(specification),
+    }
     parts = [child for child in fit.children.values() if "design" in child.attrs]
-    if json.loads(fit.attrs["specification"])["model"] == "Hurdle":
+    if specification["model"] == "Hurdle":
         fit.attrs["observation_model"] = json.dumps({"kind": "hurdle"})
     elif (site := design.get("unit")) and parts:
         visits, *others = (_table_of(part) for part in parts)

@@ -24,7 +24,15 @@ MODELS = {
         {},
     ),
     "point_process": (bd.BART("seen ~ warmth + bias(east)", trees=3, family="point_process"), {}),
-    "glm": (bd.GLM("seen ~ poly(year, 2) + s(warmth)", trials="hours", weights="hours"), {}),
+    "glm": (
+        bd.GLM(
+            "seen ~ poly(year, 2) + s(warmth)",
+            trials="hours",
+            weights="hours",
+            weighting="frequency",
+        ),
+        {},
+    ),
     "linear": (bd.Linear("size ~ warmth*soil + I(warmth**2)", ar1="year"), {}),
     "logistic_by": (SEEN, {"by": "site"}),
     "cart": (bd.CART("soil ~ warmth + gappy", prune="none", minsplit=10), {}),
