@@ -31,15 +31,11 @@ def batch_fits(fit: Fit) -> list[Fit]:
     chains, draws = map(len, fit.sample_coords.values())
     stretches = np.array_split(np.arange(draws), np.clip(BATCHES // chains, 1, max(draws // 2, 1)))
     groups = np.array_split(np.arange(chains), min(chains, BATCHES, max(fit.n_draws // 2, 1)))
-    parts = (
-        {
-            dim: labels[index]
-            for (dim, labels), index in zip(fit.sample_coords.items(), part, strict=True)
-            if len(labels) > 1
-        }
+    sizes = {"chain": chains, "draw": draws}
+    return [
+        fit.select(**{dim: index for dim, index in zip(sizes, part, strict=True) if sizes[dim] > 1})
         for part in product(groups, stretches)
-    )
-    return [Fit(fit.idata.sel(part), fit.options) for part in parts]
+    ]
 
 
 @dataclass(frozen=True)

@@ -219,11 +219,17 @@ class Fit:
         is_combined = any(term.inner_terms for term in self.whole_design.terms)
         return ([] if is_combined else [self]) + [fit for part in inner for fit in part.simple_fits]
 
+    def select(self, **positions: np.ndarray) -> "Fit":
+        """The fit with only these positions along `chain` or `draw` of its posterior."""
+        labels = {dim: self.sample_coords[dim][index] for dim, index in positions.items()}
+        # No analysis reads the log prior, and it would not match a posterior that was replaced.
+        return Fit(self.idata.drop_nodes("log_prior", errors="ignore").sel(labels), self.options)
+
     def narrowed_to(self, draws: np.ndarray) -> tuple["Fit", np.ndarray]:
         """A smaller fit that has these draws, and their positions in it. Positions wrap around."""
         chain, draw = np.divmod(draws % self.n_draws, len(self.sample_coords["draw"]))
         kept, place = np.unique(draw, return_inverse=True)
-        return Fit(self.idata.isel(draw=kept), self.options), chain * len(kept) + place
+        return self.select(draw=kept), chain * len(kept) + place
 
     def thinned(self, most: int) -> "Fit":
         """The fit with at most `most` draws, spread evenly over all chains."""
@@ -231,7 +237,7 @@ class Fit:
         if self.n_draws <= most or draws == 1:
             return self
         kept = evenly_spaced(draws, max(most // chains, 1))
-        return Fit(self.idata.isel(draw=kept), self.options)
+        return self.select(draw=kept)
 
     @property
     def has_forest(self) -> bool:
