@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesdm.families import family_named
 from bayesdm.families.family import Family
+from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
 from bayesdm.models.composite.dynamic_occupancy import DynamicOccupancy
@@ -231,6 +232,13 @@ def _stack(
         weights = stacking.weights_by_squared_error(predicted - y[:, None], counts)
     else:
         criterion, weights = "log score", stacking.weights_by_log_score(log_density, counts)
+    thinned = [i for i, fit in enumerate(fits) if _models_thinning(fit)]
+    if thinned and _is_relative(designs, table):
+        # One record a cell is flatter than the intensity, so calibrating on those inflates every
+        # member. A point process allows for that, and its own level is restored.
+        excess = factors[max(thinned, key=weights.__getitem__)]
+        factors = [factor / excess for factor in factors]
+        predicted = with_odds_times(predicted, 1 / excess)
     return _Stack(weights, factors, pd.Series(predicted @ weights, by_model.index), criterion)
 
 
@@ -243,6 +251,11 @@ def _on_one_scale(
         for fit, own in zip(fits, predicted.T, strict=True)
     ]
     return factors, np.column_stack(list(map(with_odds_times, predicted.T, factors)))
+
+
+def _models_thinning(fit: Fit) -> bool:
+    """Whether this is a point process of records that were reduced to one in each cell."""
+    return fit.has_posterior and isinstance(fit.family, PointProcess) and fit.family.one_per_cell
 
 
 def _is_relative(designs: Sequence[Design], table: pd.DataFrame) -> bool:
