@@ -120,7 +120,7 @@ class _Lumps:
         from scipy.special import gammainc, gammaln
 
         count, shape, scaled = np.broadcast_arrays(self.count, self.shape, y / self.scale)
-        total = np.array(np.exp(-count) * (scaled >= 0))
+        total = np.array(np.exp(-count) * (y >= 0))  # Just below zero, `scaled` is -0.
         stride = np.maximum(np.floor(np.sqrt(count / (1 + shape)) / 2.5), 1)
         for side in (1, -1):
             lumps = np.array(np.ceil(count) - stride * (side < 0))

@@ -11,6 +11,7 @@ import bayesdm as bd
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.summary import STATISTICS
 from bayesdm.study import schema
+from bayesdm.study.amounts import with_scores_of_amounts
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 
@@ -53,7 +54,7 @@ def compare(
         **section.sampling.given(),
         **options.some("threshold", "ci_prob", "random_seed"),
     )
-    result = cross_validate(models, table)
+    result = with_scores_of_amounts(cross_validate(models, table))
     attrs = result.attrs
     out.note(rows=out.table(result.reset_index()), lead=(lead := _lead(result)))
     out.note(by_fold=out.table(pd.DataFrame(attrs["by_fold"]), "-folds"))

@@ -21,9 +21,14 @@ _PACKAGES = ("bayesdm", "numpy", "scipy", "numba", "xarray", "rasterio", "scikit
 
 
 def fit_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
+    has_zeros = view.family.has_zeros or bool(model.mapped_parts)
+    classes = len(getattr(view.family, "classes", None) or view.design.classes or ())
     facts = _model_facts(model, view) | {
         "presences": int(view.y.sum()) if view.family.is_binary else None,
-        "above_zero": int((view.y > 0).sum()) if model.mapped_parts else None,
+        "above_zero": int((view.y > 0).sum()) if has_zeros and not classes else None,
+        "classes": classes,
+        "observation": view.observation_model and view.observation_model.kind,
+        "columns": _columns(model, view),
         "priors": json.loads(view.idata.attrs.get("priors", "{}")),
         "is_relative": view.is_relative,
         "prevalence": view.trained_prevalence,
@@ -34,6 +39,13 @@ def fit_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
         weights = bd.ensemble_weights(view.idata)
         facts |= {"member_weights": weights.to_dict(), "stacking": weights.attrs}
     return facts
+
+
+def _columns(model: bd.Specification, view: Fit) -> list[str]:
+    """Those with which a prediction changes."""
+    design, season = view.design, getattr(model, "season", None)
+    times = [line.column for line in design.timelines] + [season] * bool(season)
+    return list(dict.fromkeys([*design.needed_columns, *design.group_columns, *times]))
 
 
 def _model_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import xarray as xr
 import bayesdm as bd
 from bayesdm.formula.terms.grouped import Grouped
 from bayesdm.interpret.overview import reported_parameters
+from bayesdm.posterior.diagnostics import FEWEST_DRAWS
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.summary import summarise
@@ -21,6 +22,7 @@ from bayesdm.study.outputs import Output
 from bayesdm.support.warning import warn
 
 FEWEST_PRESENCES = 10
+_NO_SHARE = 1e-9
 
 
 def select(
@@ -86,6 +88,7 @@ def diagnose(out: Output, idata: xr.DataTree) -> None:
         least_settled=table["r_hat"].fillna(0).idxmax(),
         median_ess=table["ess_bulk"].median(),
         lowest_ess=table["ess_bulk"].min(),
+        rough=list(table.index[table["ess_bulk"] < FEWEST_DRAWS]),
     )
 
 
@@ -117,6 +120,8 @@ def parameters(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
         shares = bd.variance_partition(idata, options.ci_prob).sel(measure="share", drop=True)
         rows = out.table(shares.to_dataframe().reset_index(), "-variance")
         spelt = {term.label: str(term) for term in view.design.terms if term.role == "group"}
+        # A formula of smooths alone has no plain term, which would read as predictors of no use.
+        rows = [row for row in rows if row["upper"] > _NO_SHARE]
         out.note(shares=[row | {"label": spelt.get(row["source"], row["source"])} for row in rows])
     for name, part in ({"": view} | view.components).items():
         if part.design.terms_of(Grouped) and not (name and part.design == view.design):

@@ -22,7 +22,7 @@ from bayesdm.support.files import atomic_path
 from bayesdm.support.warning import warn
 
 REPORT, SPECIES_TABLE, LOG = "report.html", "species.csv", "errors.log"
-FORMAT = 4  # of the marker and the records
+FORMAT = 5  # of the marker and the records
 UNFINISHED = "unfinished"  # in place of a step's key, or of the digest of a file being written
 
 

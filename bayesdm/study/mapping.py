@@ -3,18 +3,24 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
+from bayesdm.forecasting.ranges.centring import Centring
 from bayesdm.geo.chunks import dask_chunks
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.geometry import cell_area_km2
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.new_data import over_region
+from bayesdm.posterior.summary import summarise
 from bayesdm.study.analyses import rows_to_average
+from bayesdm.study.one_pass import MAP, RANGE, Analysis, OnePass
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 from bayesdm.study.periods import last_label, last_period, spread_positions
@@ -22,11 +28,10 @@ from bayesdm.study.projecting import groups_note, share_beyond_by_step, write_pr
 from bayesdm.study.units import sample_of
 from bayesdm.support.warning import warn
 
-type Analysis = Callable[[xr.Dataset], xr.Dataset]
 type Limits = dict[str, list[float]]
 
 MOST_TIMES = 3
-_CELLS_ACROSS_FOR_A_SCALE = 40
+_CELLS_ACROSS_FOR_A_SCALE, _CELLS_ACROSS_FOR_AN_INTERVAL = 40, 400
 
 
 def _few_times(layers: xr.Dataset) -> xr.Dataset:
@@ -113,13 +118,14 @@ def shared_limits(scales: list[Limits]) -> Limits:
 def prediction(
     out: Output,
     idata: xr.DataTree,
-    layers: xr.Dataset,
+    shared: OnePass,
     options: RunOptions,
     limits: Limits,
     through_time: bool = False,
 ) -> None:
     """The figure has the mean and the interval at the last time, or `through_time` at several."""
     analysis = out.noted(partial(bd.predict, idata), **options.some("ci_prob", "random_seed"))
+    analysis, layers = shared.serving(MAP, analysis), shared.layers
     is_series = through_time and bool(extra_dims(layers))
     result = analysis(layers)
     beyond = write_prediction(out.raster, idata, layers, result)
@@ -144,19 +150,22 @@ def _means_beside_widths(prediction: xr.Dataset, limits: Limits) -> np.ndarray:
 
 
 def partial_prediction(
-    out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions, part: dict[str, Any]
+    out: Output, idata: xr.DataTree, shared: OnePass, name: str, part: dict[str, Any]
 ) -> None:
     """The map of one component, or with a term left out."""
-    shared = options.some("ci_prob", "random_seed")
-    result, shown = mapped(out, out.noted(partial(bd.predict, idata), **part, **shared), layers)
+    options = shared.options
+    predict = out.noted(
+        partial(bd.predict, idata), **part, **options.some("ci_prob", "random_seed")
+    )
+    result, shown = mapped(out, shared.serving(name, predict), shared.layers)
     draw_maps(out, options, bd.plot.map, shown)
     out.note(quantity=result.attrs["long_name"], is_amount="is_amount" in result.attrs)
 
 
-def range_map(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
+def range_map(out: Output, idata: xr.DataTree, shared: OnePass, options: RunOptions) -> None:
     view = Fit(idata)
     analysis = out.noted(partial(bd.range_map, idata), **options.some("threshold", "random_seed"))
-    result, shown = mapped(out, analysis, layers)
+    result, shown = mapped(out, shared.serving(RANGE, analysis), shared.layers)
     points = None
     if coordinates := list(view.design.coordinates):
         points = view.table.loc[view.y == 1, coordinates].set_axis(["x", "y"], axis=1)
@@ -164,12 +173,29 @@ def range_map(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunO
     shown = shown if view.has_posterior else shown[["in_range"]]
     draw_maps(out, options, bd.plot.map, shown, points=points)
     out.note(threshold=result.attrs["threshold"], rule=result.attrs["threshold_rule"])
-    out.note(has_points=points is not None, **_extent_of_range(out))
-    if view.has_posterior and "km2" in out.record.facts:
-        now, shared = last_period(layers), options.some("threshold", "ci_prob", "random_seed")
-        with warnings.catch_warnings(action="ignore"):  # The map has given them.
-            area = bd.range_change(idata, now, now, **shared)[["lower", "upper"]]
-        out.note(**{end: float(area[end].sel(change="before")) for end in ("lower", "upper")})
+    out.note(has_points=points is not None, **(extent := _extent_of_range(out)))
+    if view.n_draws > 1 and "km2" in extent:
+        out.note(**_interval_of_area(shared, extent["km2"], extent["mapped_km2"]))
+    if "km2" in extent:
+        columns = {"km2": "km2", "lower": "lower_km2", "upper": "upper_km2"}
+        columns |= {name: name for name in ("mapped_km2", "threshold")}
+        out.table(pd.DataFrame([{new: out.record.facts.get(old) for old, new in columns.items()}]))
+
+
+def _interval_of_area(shared: OnePass, km2: float, mapped_km2: float) -> dict[str, float]:
+    """As `range_change` gives it, about the area on the map."""
+    fit = shared.fit
+    # A large map lends a sample of its cells, and in a sum each cell stands for all the groups.
+    if dask_chunks(shared.layers) or fit.design.group_columns:
+        sample = sample_of(last_period(shared.layers), _CELLS_ACROSS_FOR_AN_INTERVAL)
+        shared = replace(shared, layers=over_region(fit.design, sample, fit.options))
+    with warnings.catch_warnings(action="ignore"):  # The map has given them.
+        on_map, *draws = shared.range_areas
+    areas = np.array([km2, *draws])
+    areas[1:] *= km2 / on_map if km2 and on_map else 1
+    centred = Centring.of(fit, shared.options.threshold, True).part(areas, mapped_km2, mapped_km2)
+    found = summarise(centred, shared.options.ci_prob)
+    return {end: float(found[end]) for end in ("lower", "upper")}
 
 
 def _extent_of_range(out: Output) -> dict[str, float]:
@@ -180,7 +206,8 @@ def _extent_of_range(out: Output) -> dict[str, float]:
         return {"share": float(inside.mean())}
     area = cell_area_km2(written)
     sums = xr.Dataset({"range": area * inside, "all": area.where(inside.notnull())}).sum().compute()
-    return {"km2": float(sums["range"]), "share": float(sums["range"] / sums["all"])}
+    km2, mapped_km2 = float(sums["range"]), float(sums["all"])
+    return {"km2": km2, "mapped_km2": mapped_km2, "share": km2 / mapped_km2 if mapped_km2 else 0}
 
 
 def spatial_partial(

@@ -4,8 +4,10 @@ import re
 from typing import Any, NamedTuple
 
 import pandas as pd
+import xarray as xr
 
 from bayesdm.posterior.new_data import YEAR_NAME
+from bayesdm.posterior.summary import STATISTICS
 
 _IN_A_KM2 = {"km": 1, "ha": 100, "hectare": 100, "m": 1e6}
 # Such as kg/km², t per ha or g m-2.
@@ -21,13 +23,19 @@ class Total(NamedTuple):
     factor: float = 1  # from the mapped value times km², to that unit
     is_index: bool = False  # if nothing says what area a mapped value is for
 
+    def applied_to(self, total: xr.Dataset) -> xr.Dataset:
+        """What `bayesdm.total` gives, in this unit and under this name."""
+        amounts = [name for name in (*STATISTICS, "median", "draws") if name in total]
+        scaled = total.assign({name: self.factor * total[name] for name in amounts})
+        return scaled.assign_attrs(long_name=self.name + (f" ({self.unit})" if self.unit else ""))
+
 
 def total_of(fit: dict[str, Any], label: dict[str, str]) -> Total:
     """From the facts of a fit, and the name and units of its response."""
     if fit["observation"] == "distance_sampling":
         return Total("abundance", "individuals")
     if fit["is_binary"]:
-        return Total("area occupied", "km²")
+        return Total("expected area occupied", "km²")
     if fit["observation"] == "n_mixture":
         return Total("index of abundance", "", is_index=True)
     name, units = in_a_sentence(fit["response"], label.get("long_name")), label.get("units", "")

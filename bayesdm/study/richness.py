@@ -114,7 +114,7 @@ def _change(
 ) -> None:
     """To the last period of a projection, and to the `earlier` ones that have these labels."""
     change, periods, averages = out.noted(analysis), each_period(after), []
-    start = last_period(before)
+    start, medians = last_period(before), {}
 
     def since_start(new: xr.Dataset) -> xr.Dataset:
         return change(start.sel(x=new["x"], y=new["y"]), new)
@@ -124,16 +124,23 @@ def _change(
         result, shown = mapped(out, since_start, end, suffix=suffix)
         lost, gained, net = (float(shown[name].mean()) for name in ("lost", "gained", "mean"))
         averages.append({"step": label, "lost": lost, "gained": gained, "net": net})
+        medians[label] = _ranked_cells(shown)["median"]
     _describe(out, result, shown, options)
     out.note(at=last_label(after))
     if earlier:
-        out.note(by_step=out.table(pd.DataFrame(averages), "-steps"))
+        out.note(by_step=out.table(pd.DataFrame(averages), "-steps"), median_by_step=medians)
 
 
 def _describe(out: Output, result: xr.Dataset, shown: xr.Dataset, options: RunOptions) -> None:
     draw_maps(out, options, bd.plot.map, shown)
-    cells = shown[["mean", "lower", "upper"]].to_dataframe()[["mean", "lower", "upper"]]
-    cells = cells.dropna(subset="mean").sort_values("mean")
+    out.note(rule=result.attrs["rule"], **_ranked_cells(shown))
+
+
+def _ranked_cells(shown: xr.Dataset) -> dict[str, Any]:
+    """The mean and the interval of the lowest, the median and the highest cell."""
+    names = ["mean", "lower", "upper"]
+    cells = shown[names].to_dataframe()[names].dropna(subset="mean").sort_values("mean")
+    if cells.empty:
+        raise ValueError("No cell has a prediction for every species. Check the layers' gaps.")
     ranks = {"lowest": 0, "median": len(cells) // 2, "highest": -1}
-    out.note(**{name: cells.iloc[rank].to_dict() for name, rank in ranks.items()})
-    out.note(rule=result.attrs["rule"])
+    return {name: cells.iloc[rank].to_dict() for name, rank in ranks.items()}

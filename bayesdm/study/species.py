@@ -24,9 +24,10 @@ from bayesdm.study.calls import Calls
 from bayesdm.study.folder import Record
 from bayesdm.study.mapping import Limits
 from bayesdm.study.names import file_names
+from bayesdm.study.one_pass import WITHOUT_FIELD, OnePass, field_map, part_map
 from bayesdm.study.options import RunOptions
 from bayesdm.study.plan import Digests, Plan
-from bayesdm.study.quantities import years_of_rows
+from bayesdm.study.quantities import total_of, years_of_rows
 from bayesdm.study.range_changes import RANGE_KEYS, range_change
 from bayesdm.study.sources import legends
 from bayesdm.study.steps import Place, Steps, collected_warnings
@@ -103,11 +104,10 @@ class SpeciesStudy:
 
     def _analyse(self, fits: dict[str, _Fitted], table: pd.DataFrame, digest: str) -> None:
         plan, limits = self.plan, self._colour_limits(fits)
-        for name, fitted in fits.items():
-            self._map(fitted, limits[name])
+        passes = {name: self._map(fitted, limits[name]) for name, fitted in fits.items()}
         if main := fits.get(plan.main_model):
             self._describe_table(main, table, digest)
-            self._interpret(main)
+            self._interpret(main, passes[main.name])
             self._interpret_parts(main)
             for name in plan.projections:
                 self._project(main, name, limits[main.name])
@@ -196,12 +196,17 @@ class SpeciesStudy:
             for name, kind in kinds.items()
         }
 
-    def _map(self, fitted: _Fitted, limits: Limits) -> None:
-        layers, options = self.plan.mapped, self.options
-        if layers is None:
-            return
+    def _map(self, fitted: _Fitted, limits: Limits) -> OnePass | None:
+        """Return the pass over the cells, which the main model's other maps share."""
+        plan, options = self.plan, self.options
+        if plan.mapped is None:
+            return None
+        is_main = fitted.name == plan.main_model
+        has_range = is_main and plan.study.interpretation.range_map and fitted.facts["is_binary"]
+        shared = OnePass(fitted.load, plan.mapped, options, has_range, has_parts=is_main)
         needs = [options.ci_prob, self.digests.layers]
-        fitted.run(("map",), [needs, limits], mapping.prediction, layers, options, limits)
+        fitted.run(("map",), [needs, limits], mapping.prediction, shared, options, limits)
+        return shared
 
     def _describe_table(self, main: _Fitted, table: pd.DataFrame, digest: str) -> None:
         self.steps.run(
@@ -211,19 +216,19 @@ class SpeciesStudy:
             lambda out: analyses.describe_table(out, main.model, table, main.predictors),
         )
 
-    def _interpret(self, main: _Fitted) -> None:
+    def _interpret(self, main: _Fitted, shared: OnePass | None) -> None:
         wanted, options, ranking = self.plan.study.interpretation, self.options, main.predictors
         if wanted.importance and ranking:
             record = main.run(("importance",), options.ci_prob, analyses.importance, options)
             ranking = record.facts["ranking"] if record else ranking
         if wanted.curves and ranking:
             main.run(("curves",), [options.ci_prob, ranking], analyses.curves, ranking, options)
-        if self.plan.mapped is not None:
-            self._interpret_on_maps(main, ranking, self.plan.mapped)
-            self._map_parts(main, self.plan.mapped)
+        if shared:
+            self._interpret_on_maps(main, ranking, shared)
+            self._map_parts(main, shared)
 
-    def _interpret_on_maps(self, main: _Fitted, ranking: list[str], layers: xr.Dataset) -> None:
-        wanted, options = self.plan.study.interpretation, self.options
+    def _interpret_on_maps(self, main: _Fitted, ranking: list[str], shared: OnePass) -> None:
+        wanted, layers, options = self.plan.study.interpretation, shared.layers, self.options
         needs = [*self._summaries, self.digests.layers]
         chosen = wanted.spatial_partials
         # Selection may have dropped a predictor that was named.
@@ -231,21 +236,23 @@ class SpeciesStudy:
         for name, file in file_names(names).items():
             place, work = ("spatial partial", name), mapping.spatial_partial
             main.run(place, needs, work, layers, name, options, file=f"partial-{file}")
-        if wanted.range_map and main.facts["is_binary"]:
-            main.run(("range",), needs, mapping.range_map, layers, options)
+        if shared.has_range:
+            main.run(("range",), needs, mapping.range_map, shared, options)
         if wanted.limiting_factor and ranking:
             main.run(("limiting factor",), needs, mapping.limiting_factor, layers, options)
         if wanted.novelty and ranking:
             main.run(("novelty",), needs, mapping.novelty, layers, options)
 
-    def _map_parts(self, main: _Fitted, layers: xr.Dataset) -> None:
+    def _map_parts(self, main: _Fitted, shared: OnePass) -> None:
         """What lies within the main map: a hurdle's two parts, any field, and the indices."""
-        options, is_product = self.options, bool(main.model.mapped_parts)
+        layers, options, is_product = shared.layers, self.options, bool(main.model.mapped_parts)
         needs = [options.ci_prob, self.digests.layers]
         for name in main.model.mapped_parts:
             part: dict[str, Any] = {"component": name}
-            own = seasons.of_part(layers, name) if main.facts["has_seasons"] else layers
-            arguments = mapping.partial_prediction, own, options, part
+            own = shared
+            if main.facts["has_seasons"]:
+                own = replace(shared, layers=seasons.of_part(layers, name))
+            arguments = mapping.partial_prediction, own, part_map(name), part
             main.run(("component", name), needs, *arguments, file=f"map-{name}")
         parts = main.facts["members"] or {"": main.facts}
         fields = [
@@ -257,17 +264,21 @@ class SpeciesStudy:
         for name in fields:
             file = f"field-{file_names(parts)[name]}" if name else "field"
             place = ("field", name or "map")
-            main.run(place, needs, components.field, layers, name or None, options, file=file)
+            which = field_map(name if is_product else "")
+            main.run(place, needs, components.field, shared, which, name or None, file=file)
         if fields:
-            arguments = mapping.partial_prediction, layers, options, {"include_field": False}
+            arguments = mapping.partial_prediction, shared, WITHOUT_FIELD, {"include_field": False}
             main.run(("without field",), needs, *arguments, file="map-without-field")
         wanted = self.plan.study.interpretation.total
         changes = bool(years.changing_times(main.model))
         if changes:
             main.run(("map by year",), needs, years.yearly_maps, layers, options)
         adds_up = not main.facts["is_relative"] and "spatial_ref" in layers.coords
-        if (is_product or (changes and adds_up)) if wanted is None else wanted:
-            main.run(("total",), needs, years.indices, layers, options)
+        is_density = main.facts["observation"] == "distance_sampling" and adds_up
+        if (is_product or is_density or (changes and adds_up)) if wanted is None else wanted:
+            label = self.steps.outcome.data.get("labels", {}).get(main.facts["response"], {})
+            quantity = total_of(main.facts, label)
+            main.run(("total",), [needs, quantity], years.indices, layers, quantity, options)
 
     def _interpret_parts(self, main: _Fitted) -> None:
         """The curves of a hurdle's two parts; or those of detection, and its check."""
@@ -297,7 +308,15 @@ class SpeciesStudy:
             file = f"{folder}/{step.replace(' ', '-')}"
             main.run(("projection", name, step), needs, work, *arguments, file=file)
 
-        run("map", limits, mapping.prediction, layers, options, limits, True)
+        run(
+            "map",
+            limits,
+            mapping.prediction,
+            OnePass(main.load, layers, options),
+            options,
+            limits,
+            True,
+        )
         if plan.study.interpretation.novelty and main.predictors:
             run("novelty", [], mapping.novelty, layers, options)
         if self.steps.outcome.get(main.name, "range") and plan.shares_cells(name):

@@ -20,6 +20,7 @@ from bayesdm.study.models import parts_of
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
 from bayesdm.study.periods import period_labels, spread_positions
+from bayesdm.study.quantities import Total
 
 _MOST_YEARS_DRAWN = 9
 
@@ -43,7 +44,9 @@ def _with_surveyed_years(view: Fit, layers: xr.Dataset) -> xr.Dataset:
     return layers.drop_vars(names[0], errors="ignore").expand_dims({names[0]: surveyed})
 
 
-def indices(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
+def indices(
+    out: Output, idata: xr.DataTree, layers: xr.Dataset, quantity: Total, options: RunOptions
+) -> None:
     """The total; and where there are several times, how it is spread."""
     view, shared = Fit(idata), options.some("ci_prob", "random_seed")
     layers = _with_surveyed_years(view, layers)
@@ -54,10 +57,13 @@ def indices(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOpt
         tree = out.noted(bd.indices, **shared)(idata, layers)
         result = {name: part.to_dataset() for name, part in tree.children.items()}
         out.note(**_movement(result["center_of_gravity"], extra_dims(layers)))
+    result["total"] = quantity.applied_to(result["total"])
+    out.note(quantity=quantity._asdict())
     for name, index in result.items():
         is_total = name == "total"
         suffix = "" if is_total else f"-{name.replace('_', '-')}"
-        rows = out.table(_as_table(index, layers), suffix)
+        named = {"quantity": quantity.name, "unit": quantity.unit} if is_total else {}
+        rows = out.table(_as_table(index, layers).assign(**named), suffix)
         out.note(**{"rows" if is_total else name: rows})
         if extra_dims(layers):
             out.figure(partial(getattr(bd.plot, name), index), suffix)

@@ -1,7 +1,8 @@
 """The range map that a threshold cuts from a prediction."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -20,6 +21,8 @@ from bayesdm.validate.thresholds import (
     describe_threshold,
     threshold_draws,
 )
+
+RANGE_OUTPUTS = dict.fromkeys(("in_range", "probability"), Output(dtype=np.float32))
 
 
 @for_each_level
@@ -74,26 +77,47 @@ def range_map(
     'the 10th percentile of the training presences'
     """
     fit = Fit(idata, Options.among(locals()))
-    cut = choose_threshold(fit, threshold)
-    cuts = threshold_draws(fit, threshold) if fit.n_draws > 1 else None
+    cut = RangeCut.of(fit, threshold)
     result = map_rows(
-        partial(_in_range, fit.linear_predictor, cut, cuts),
+        partial(_in_range, fit.linear_predictor, cut),
         fit.design,
         new,
-        dict.fromkeys(("in_range", "probability"), Output(dtype=np.float32)),
+        RANGE_OUTPUTS,
         fit.options,
         values_per_row=fit.n_draws,
         warn_beyond_range=True,
     )
-    result["in_range"].attrs = with_levels(result["in_range"], {0: "outside", 1: "inside"}).attrs
-    result["in_range"].attrs["long_name"] = "Range"
-    result["probability"].attrs["long_name"] = "Probability of being in range"
-    return result.assign_attrs(threshold=cut, threshold_rule=describe_threshold(fit, threshold))
+    return cut.labelled(result)
 
 
-def _in_range(
-    predictor: LinearPredictor, cut: float, cuts: np.ndarray | None, rows: Rows
-) -> dict[str, np.ndarray]:
-    draws = predictor(rows, "response")
-    sureness = np.nan * draws[:, 0] if cuts is None else (draws >= cuts).mean(axis=1)
-    return {"in_range": draws.mean(axis=1, dtype=float) >= cut, "probability": sureness}
+@dataclass(frozen=True)
+class RangeCut:
+    """The threshold of the mean prediction, and that of each draw if there are several."""
+
+    of_mean: float
+    of_draws: np.ndarray | None
+    rule: str
+
+    @classmethod
+    def of(cls, fit: Fit, threshold: Threshold) -> Self:
+        of_mean = choose_threshold(fit, threshold)
+        of_draws = threshold_draws(fit, threshold) if fit.n_draws > 1 else None
+        return cls(of_mean, of_draws, describe_threshold(fit, threshold))
+
+    def __call__(self, draws: np.ndarray) -> dict[str, np.ndarray]:
+        cuts = self.of_draws
+        sureness = np.nan * draws[:, 0] if cuts is None else (draws >= cuts).mean(axis=1)
+        return {
+            "in_range": draws.mean(axis=1, dtype=float) >= self.of_mean,
+            "probability": sureness,
+        }
+
+    def labelled(self, result: xr.Dataset) -> xr.Dataset:
+        inside = with_levels(result["in_range"], {0: "outside", 1: "inside"})
+        result["in_range"].attrs = inside.attrs | {"long_name": "Range"}
+        result["probability"].attrs["long_name"] = "Probability of being in range"
+        return result.assign_attrs(threshold=self.of_mean, threshold_rule=self.rule)
+
+
+def _in_range(predictor: LinearPredictor, cut: RangeCut, rows: Rows) -> dict[str, np.ndarray]:
+    return cut(predictor(rows, "response"))

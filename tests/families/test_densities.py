@@ -157,3 +157,11 @@ def test_the_classes_chances_add_to_one_far_into_the_tails(link):
     (family, parameters), eta = family_of("ordinal", link), np.array([[-30.0], [0.3], [30]])
     assert_allclose(family.class_chances(eta, parameters).sum(axis=1), 1, 1e-7)
     assert np.isfinite(family.log_density(eta, np.arange(5.0), parameters)).all()
+
+
+def test_a_tweedie_has_no_chance_just_below_zero_however_large_its_amounts():
+    """Residuals and coverage take the chance of a zero as the step of the CDF there."""
+    mean, phi, power = 40.0, 15.0, 1.6
+    amounts = family_named("tweedie").distribution(np.array([mean]), {"phi": phi, "power": power})
+    assert amounts.cdf(np.nextafter([0.0], -1)) == 0
+    assert amounts.cdf(np.zeros(1)) == pytest.approx(np.exp(-(mean**0.4) / (phi * 0.4)))

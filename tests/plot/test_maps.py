@@ -152,3 +152,15 @@ def test_cells_in_no_rows_and_columns_each_cover_their_own_place():
     column = ((square.real - west) / (east - west) * image.shape[1]).astype(int)
     assert image[row, column].tolist() == list(range(108))
     assert 108 < np.isfinite(image).mean() * (east - west) * (north - south) < 125
+
+
+def test_an_amount_is_mapped_beside_its_coefficient_of_variation():
+    table = pd.DataFrame({"bio1": [10, 14] * 20, "n": [1, 30, 3, 40] * 10})
+    model, quiet = bd.GLM("n ~ bio1", family="poisson"), {"progressbar": False, "random_seed": 0}
+    fit = model.fit(table, chains=1, draws=100, tune=20, thin=1, **quiet)
+    layers = bd.datasets.virtual_landscape((6, 8))[["bio1"]].clip(10, 14)
+    draws = bd.predict_draws(fit, layers, **quiet)
+    samples = [dim for dim in draws.dims if dim not in ("y", "x")]
+    _, panel = bd.plot.map(bd.predict(fit, layers, **quiet))
+    drawn = np.ma.filled(panel.images[0].get_array(), np.nan)
+    np.testing.assert_allclose(drawn, draws.std(samples, ddof=1) / draws.mean(samples), rtol=1e-3)

@@ -12,6 +12,13 @@ import bayesdm as bd
 from bayesdm.study.cli import app
 from bayesdm.study.outputs import Output
 
+# The elements that reach beyond the page, or whose content is cut off or scrolls.
+OVERFLOWING = """scrolling => [...document.querySelectorAll('main *')].filter(one =>
+    one.checkVisibility() && !one.closest(scrolling) && (
+        one.getBoundingClientRect().right > document.documentElement.clientWidth + 1
+        || one.clientWidth && one.scrollWidth > one.clientWidth + 1
+    )).map(one => one.outerHTML.slice(0, 80))"""
+
 
 def _words(markup):
     markup = re.sub(r"</?(a|code)\b[^>]*>", "", markup)
@@ -90,6 +97,14 @@ class Project:
     def opening(self):
         """The findings and the doubts."""
         return _words(self.page.partition("Findings</h2>")[2].split("<h2")[0])
+
+    def overflowing(self, page, media, width, scrolling):
+        """Open all of the report, and list what is cut off, apart from what may be `scrolling`."""
+        page.emulate_media(media=media)
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto((self.out / "report.html").as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        return page.evaluate(OVERFLOWING, scrolling)
 
     @property
     def files(self):

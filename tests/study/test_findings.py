@@ -3,25 +3,58 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import xarray as xr
 
 from bayesdm.study.analyses import _where_highest
 from bayesdm.study.folder import Record
-from bayesdm.study.report.findings import _predictors
+from bayesdm.study.quantities import total_of
+from bayesdm.study.report.findings import _curves, _predictors
 from bayesdm.study.report.results import Results
 from bayesdm.study.report.wording import with_error
 from bayesdm.study.steps import Outcome
 
 
-def test_the_leading_predictors_are_those_at_the_top_of_the_figure():
-    lower_ends = {"a": -0.1, "b": 0.2, "c": -0.3}
-    rows = [{"predictor": name, "lower": lower} for name, lower in lower_ends.items()]
-    outcome = Outcome("", "", {("m", "importance"): Record("", facts={"rows": rows})})
-    [statement] = _predictors(Results(SimpleNamespace(main_model="m", models={}), outcome))
-    assert statement.text == (
-        "The predictions depend most on a and b, though the gain from a may be chance. "
-        "There is no clear gain from c."
+def said(kind, **facts):
+    """The sentences of one kind, from these facts of each step."""
+    fit = {"response": "seen", "quantity": "relative suitability", "draw_kind": "posterior"}
+    facts["fit"] = fit | {"predictors": [{"name": name} for name in "abc"]}
+    records = {("m", step): Record("", facts=own) for step, own in facts.items()}
+    plan = SimpleNamespace(main_model="m", models={"m": None})
+    return " ".join(one.text for one in kind(Results(plan, Outcome("", "", records))))
+
+
+def importance(**lower_ends):
+    return {"rows": [{"predictor": name, "lower": lower} for name, lower in lower_ends.items()]}
+
+
+def test_only_a_predictor_whose_importance_is_clear_is_said_to_matter():
+    assert said(_predictors, importance=importance(a=-0.1, b=0.2, c=-0.3)) == (
+        "Held-out predictions were clearly improved by b. The estimated importance of a is higher, "
+        "but may be chance. There was no clear gain from c."
     )
+
+
+def test_where_a_species_does_best_is_not_said_of_a_predictor_that_may_be_chance():
+    curves = {"highest": {"a": {"low": 1.0}, "b": {"high": 2.0}}}
+    text = said(_curves, curves=curves, importance=importance(a=-0.1, b=0.2))
+    assert text.endswith("relative suitability is highest where b is at most 2.00.")
+    assert said(_curves, curves=curves, importance=importance(a=-0.1, b=-0.2)) == ""
+
+
+@pytest.mark.parametrize(
+    ("units", "total"),
+    [
+        ("kg/km²", ("total biomass", "kg", 1, False)),
+        ("t per ha", ("total biomass", "t", 100, False)),
+        ("g m-2", ("total biomass", "g", 1e6, False)),
+        ("kg/km", ("index of biomass density", "", 1, True)),
+        ("kg/h", ("index of biomass density", "", 1, True)),
+    ],
+)
+def test_a_total_has_a_unit_only_if_the_response_is_an_amount_per_area(units, total):
+    fit = {"observation": None, "is_binary": False, "response": "catch"}
+    assert total_of(fit, {"long_name": "Biomass density", "units": units}) == total
 
 
 def test_a_peak_is_as_wide_as_its_interval_allows():

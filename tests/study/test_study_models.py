@@ -49,11 +49,11 @@ def test_a_hurdle_gives_its_parts_its_field_and_its_index(project):
         band(project, "cod/map-presence.tif").max() <= 1 < band(project, "cod/map-amount.tif").min()
     )
     assert "The spatial field is held fixed" in project.prose
-    assert f"of which {(table['kg'] > 0).sum()} are above zero" in project.opening
+    assert f"Of these, {(table['kg'] > 0).sum()} are above zero" in project.opening
     assert "the mean probability of presence" in project.prose
     assert "the expected kg where present" in project.prose
     assert f"bio1 {table['bio1'].min():#.3g} to {table['bio1'].max():#.3g}" in project.prose
-    assert "The total of kg times area" in project.opening
+    assert "the index of kg was" in project.opening
 
     command = "predict", project.out / "cod/fit.nc", project.folder / "layers", "--no-field"
     assert project.command(*command, "--out", project.out / "mine.tif").exit_code == 0
@@ -158,7 +158,7 @@ def test_counts_are_mapped_for_a_fixed_effort_with_several_groupings(project):
     fixed = 'fixed = { hooks = 100, boat = "a", gear = "u" }'
     validation = f"[validation]\nfolds = 2\n{BRIEF}"
     run(project, table, TABLE, fixed, model, project.MAP_ONLY, validation)
-    assert "“glm” has Log score" in project.opening
+    assert "On held-out data, R² was" in project.opening
     assert band(project, "glm/map.tif").mean() == pytest.approx(50, rel=0.15)
     assert "3 levels of boat, a random intercept for each of 2 levels of gear" in project.prose
     assert "levels of boat" in project.prose
@@ -187,7 +187,7 @@ def test_records_with_a_survey_give_probabilities_and_need_no_bias_layer_in_a_pr
     run(project, None, project.DATA, study, project.MAP_ONLY)
     assert band(project, "glm/map.tif").mean() == pytest.approx(0.25, abs=0.08)
     assert "and 80 surveyed sites" in project.opening
-    assert "where people looked" not in project.opening
+    assert "sampling effort" not in project.opening
     assert "Fithian, W." in project.prose
 
 

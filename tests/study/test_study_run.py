@@ -126,13 +126,15 @@ def test_the_report_opens_with_what_the_files_hold(study):
     hottest = study.zoned.assign(bio1=study.zoned["bio1"] + 9)
     beyond = bd.predict(study.idata, hottest).attrs["extrapolated_share"]
     for words in (
-        f"“{best}” predicts held-out data best: AUC {folds[best].mean():.3f}",
-        f"It won {(folds.idxmax(axis=1) == best).sum()} of 3 folds",
-        "from “bart”, the first in the file",
-        f"The range covers {float(f'{km2:.3g}'):,.0f} km²",
+        f"“{best}” scored best in {(folds.idxmax(axis=1) == best).sum()} of 3 folds",
+        f"on average (AUC {folds[best].mean():.3f}",
+        f"was {folds['bart'].mean():.2f} ± {folds['bart'].sem():.2f}",
+        "results are from the model “bart”",
+        f"covers {float(f'{km2:.3g}'):,.0f} km² (80% interval",
         f"loses {lost:.0%} of its area",
-        f"{round(100 * beyond, 1):g}% of cells lie beyond the training range for 2090, against",
-        "nothing corrects for where people looked",
+        f"{round(100 * beyond, 1):g}% of cells have conditions beyond the training data",
+        "for 2090, against",
+        "does not correct for sampling effort",
     ):
         assert words in study.opening
     assert f"so has another area: {km2:,.0f} km²" in study.prose
@@ -175,25 +177,13 @@ def test_the_methods_say_what_was_done(study):
     assert "Warning: Records left out: off the grid (1)" in study.result.stderr
 
 
-# The elements that reach beyond the page, or whose content is cut off or scrolls.
-OVERFLOWING = """() => [...document.querySelectorAll('main *')].filter(one =>
-    one.checkVisibility() && !one.closest(SCROLLING) && (
-        one.getBoundingClientRect().right > document.documentElement.clientWidth + 1
-        || one.clientWidth && one.scrollWidth > one.clientWidth + 1
-    )).map(one => one.outerHTML.slice(0, 80))"""
-
-
 @pytest.mark.parametrize(
     ("media", "width", "scrolling"),
     [("screen", 1200, "none"), ("screen", 375, ".scroll"), ("print", 680, "none")],
     ids=["desk", "phone", "A4"],
 )
 def test_a_browser_shows_the_whole_report(study, browser, media, width, scrolling):
-    browser.emulate_media(media=media)
-    browser.set_viewport_size({"width": width, "height": 800})
-    browser.goto((study.out / "report.html").as_uri())
-    browser.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
-    assert browser.evaluate(OVERFLOWING.replace("SCROLLING", repr(scrolling))) == []
+    assert study.overflowing(browser, media, width, scrolling) == []
     widths = browser.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) > 25
     assert min(widths) > 200

@@ -49,5 +49,5 @@ def test_a_study_maps_each_season_and_its_projection_lags(project):
         shares["mean"], bd.conditional_occupancy(fit)["mean"].mean("plot"), atol=0.02
     )
     assert "were occupied in 2001" in project.opening
-    assert "The area occupied in km² is" in project.opening
+    assert "the expected area occupied was" in project.opening
     assert "Markov chain Monte Carlo" in project.prose

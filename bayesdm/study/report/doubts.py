@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bayesdm.plot.names import sentence
 from bayesdm.study.report.findings import beyond_the_range, worst_step
 from bayesdm.study.report.results import Facts, Results, Statement
-from bayesdm.study.report.wording import number, quote, series, some, with_error
+from bayesdm.study.report.wording import number, p_value, quote, series, some, with_error
 from bayesdm.validate.residual_tests import spatial_advice
 
 POOR_AUC = 0.7
@@ -48,10 +48,11 @@ def shared_doubts(species: list[Results]) -> list[str]:
 
 def _scarcity(results: Results) -> Iterator[Statement]:
     if (found := results.times_found) is not None and found < FEW_PRESENCES:
-        where = "sites" if results.fit["rows_are_sites"] else "observations"
+        where = "site" if results.fit["rows_are_sites"] else "observation"
+        where += "s" * (found != 1)
         yield Statement(
-            f"The species was found in only {found} of the {where}. So few say little about what "
-            "suits it, and its map owes much to the model's assumptions.",
+            f"The species was recorded in only {found} {where}. That is too few to estimate its "
+            "habitat well, so the results depend strongly on the model's assumptions.",
             "methods",
         )
 
@@ -60,10 +61,10 @@ def _low_detection(results: Results) -> Iterator[Statement]:
     rates = results.facts("detection")
     if "occupied" in rates and rates["naive"] < FEW_SITES_FOUND * rates["occupied"]["mean"]:
         yield Statement(
-            f"A visit finds the species {results.share(rates['found'])} of the time, so it was "
-            "missed at most of the sites that it is estimated to occupy. "
-            "The data can hardly tell a widespread species that is easily missed from a scarce "
-            "one. More visits to each site would.",
+            f"The probability of detection on one visit is {results.share(rates['found'])}, so the "
+            "species was missed at most of the sites that it is estimated to occupy. The data can "
+            "hardly separate a widespread species that is easily missed from a scarce one. More "
+            "visits to each site would help.",
             "detection",
         )
     elif rates and "occupied" not in rates and rates["found"]["mean"] < FEW_ANIMALS_FOUND:
@@ -112,7 +113,7 @@ def _selection(results: Results) -> Iterator[Statement]:
     for name in results.held_out:
         if results.outcome.get(name, "selection"):
             text = f"The predictors of {quote(name)} were chosen on all the data, "
-            yield Statement(text + "so its held-out scores are somewhat too good.", "comparison")
+            yield Statement(text + "so its held-out scores are optimistic.", "comparison")
 
 
 def _convergence(results: Results) -> Iterator[Statement]:
@@ -126,9 +127,9 @@ def _detection(results: Results) -> Iterator[Statement]:
     histories = results.facts("detection")
     if histories.get("p_value", 1) < SIGNIFICANT:
         yield Statement(
-            "The detection histories are unlike those that the model expects (p = "
-            f"{number(histories['p_value'], 3)}). If detection varies between sites in a way that "
-            "it lacks, occupancy is underestimated.",
+            "The sequences of detections and misses at the sites differ from those that the model "
+            f"expects ({p_value(histories['p_value'])}). If detection varies among sites in a way "
+            "that the model lacks, occupancy is underestimated.",
             "detection",
         )
 
@@ -158,7 +159,7 @@ def _alike_in_space(results: Results) -> Iterator[Statement]:
         text = spatial_advice(scores["morans_i"], results.has_term("field"), design_effect)
     if text:
         if results.has_uncorrected_bias and not results.has_term("field"):
-            text += " Correct for where people looked first, or the field will map that."
+            text += " Correct for sampling effort first, or the field will map that effort."
         yield Statement(text, "diagnostics")
 
 
@@ -176,8 +177,8 @@ def _collinearity(results: Results) -> Iterator[Statement]:
         how = "collinear, some perfectly: they are sums or differences of others"
     yield Statement(
         f"{named} {'is' if len(high) == 1 else 'are'} {how}. The data cannot say which of them "
-        "matters, so their curves and importance are unsure, as is any projection that moves them "
-        "apart.",
+        "matters, so their curves and importance are uncertain, as is any projection in which "
+        "they move apart.",
         "diagnostics",
     )
 
@@ -186,10 +187,9 @@ def _extrapolation(results: Results) -> Iterator[Statement]:
     for name in (None, *results.projected):
         facts = results.facts("projection", name, "map") if name else results.facts("map")
         if facts and worst_step(facts)[1] >= NOTABLE_EXTRAPOLATION:
-            where = f"the projection {quote(name)}" if name else "the map"
+            where = f"In the projection {quote(name)}" if name else "On the map"
             yield Statement(
-                f"In {where}, {beyond_the_range(results, name)} No data support the predictions "
-                "there.",
+                f"{where}, {beyond_the_range(results, name)} Predictions there are extrapolations.",
                 "projections" if name else "map",
             )
 
@@ -197,9 +197,9 @@ def _extrapolation(results: Results) -> Iterator[Statement]:
 def _sampling(results: Results) -> Iterator[Statement]:
     if results.fit and results.has_uncorrected_bias:
         yield Statement(
-            "The records are presences alone, and nothing corrects for where people looked. Unless "
-            "they looked everywhere alike, the maps mix the niche with that effort. A target "
-            "group, a bias() term or a survey would separate them.",
+            "The records are presences alone, and the model does not correct for sampling effort. "
+            "Unless effort was even, the maps confound it with the species' habitat. A target-"
+            "group background, a bias() term or a presence-absence survey would separate them.",
             "methods",
         )
 
@@ -214,15 +214,15 @@ _KINDS = (
     _Kind("Few presences", _scarcity, True),
     _Kind("Low detection", _low_detection, True),
     _Kind("Poor predictions", _poor_skill, True),
-    _Kind("Detection is misjudged", _detection, True),
+    _Kind("Detection fits poorly", _detection, True),
     _Kind("The chains are too short", _convergence, True),
-    _Kind("Nothing corrects for where people looked", _sampling),
+    _Kind("Sampling bias is uncorrected", _sampling),
     _Kind("A map extrapolates", _extrapolation),
     _Kind("Another model predicts better", _not_the_best),
     _Kind("The predictions are untested", _untested),
-    _Kind("The residuals show a fault of the model", _misfit),
-    _Kind("Nearby residuals are alike", _alike_in_space),
+    _Kind("A residual check failed", _misfit),
+    _Kind("Residuals are spatially correlated", _alike_in_space),
     _Kind("Predictors are collinear", _collinearity),
-    _Kind("The scores are too good", _selection),
+    _Kind("The scores are optimistic", _selection),
     _Kind("A step gave a warning", _warnings),
 )

@@ -1,6 +1,6 @@
 """What became of one species, arranged for the sentences and the templates of a report."""
 
-import math
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bayesdm.plot.names import SCORE_NAMES
+from bayesdm.posterior.new_data import names_a_time
 from bayesdm.study.folder import Record
 from bayesdm.study.plan import Plan
 from bayesdm.study.quantities import in_a_sentence
@@ -82,7 +83,7 @@ class Results:
     ) -> str:
         """A mean, with its interval if it has one."""
         mean = f"{spelt(row['mean'])} {unit}".strip()
-        if math.isnan(row.get("lower", math.nan)):
+        if pd.isna(row.get("lower")):
             return mean
         return f"{mean} ({self.interval} {spelt(row['lower'])} to {spelt(row['upper'])})"
 
@@ -101,6 +102,28 @@ class Results:
         name = (self.fit or next(iter(self.fits.values())))["response"]
         label = self.outcome.data.get("labels", {}).get(name, {})
         return in_a_sentence(name, label.get("long_name"))
+
+    @property
+    def quantity(self) -> str:
+        """What the main model predicts, within a sentence."""
+        return self.quantity_of(self.fit)
+
+    def quantity_of(self, facts: Facts) -> str:
+        """Of a model or of a step, with the response called by its label."""
+        response = re.escape((self.fit or next(iter(self.fits.values())))["response"])
+        pattern = rf"^(expected|probability of) {response}(?=$| where )"
+        text = re.sub(pattern, lambda found: f"{found[1]} {self.response}", facts["quantity"])
+        return re.sub(r"(?i)^(probability of) (present|seen|found)$", r"\1 presence", text)
+
+    def held(self, with_times: bool = True) -> str:
+        """A clause on the values that every cell of the map was given, or nothing."""
+        fixed = self.plan.study.layers.fixed if self.plan.study.layers else {}
+        values = [
+            f"{self.named(name)} at {wording.setting(value)}"
+            for name, value in fixed.items()
+            if name in self.fit["columns"] and (with_times or not names_a_time(name))
+        ]
+        return f" with {wording.series(values)}" if values else ""
 
     @property
     def period(self) -> str:

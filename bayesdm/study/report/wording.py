@@ -42,6 +42,9 @@ _OF_A_TERM = {
 _SOURCES = {
     "environment": "the predictors",
     "field": "the spatial field",
+    "walk": "change with time",
+    "group": "differences among groups",
+    "associations": "variation shared with other species",
     "residual": "unexplained variation",
     "disagreement": "disagreement among the members",
 }
@@ -62,6 +65,10 @@ def number(value: Any, decimals: int | None = None) -> str:
 def rounded(value: float) -> str:
     """To three significant digits however large, as suits a sentence."""
     return number(float(f"{value:.3g}"))
+
+
+def p_value(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 
 
 def count(value: float) -> str:
@@ -119,6 +126,10 @@ def source_name(label: str) -> str:
     if groups := re.fullmatch(r"\((.+?) ?\| ?(.+)\)", label):
         slopes = "" if groups[1] == "1" else f" in the effect of {groups[1].removeprefix('0 + ')}"
         return f"differences{slopes} among levels of {groups[2]}"
+    if label.startswith("walk_") and "_slope" not in label:
+        return f"change with {label.removeprefix('walk_')}"
+    if term := re.fullmatch(r"(?:s|linear)\((.+)\)", label):
+        return f"the effect of {term[1]}"
     if label not in _SOURCES and label.split("_")[0] in ("field", "walk"):
         return term_name(label)
     return _SOURCES.get(label, label)
