@@ -49,7 +49,9 @@ def test_a_hurdles_maps_are_the_librarys_and_each_field_is_evaluated_once(monkey
 
 @pytest.mark.parametrize("groups", ["", " + (1|region)"])
 def test_the_range_and_its_area_at_the_last_time_are_the_librarys(groups):
-    fit = bd.Logistic(f"presence ~ poly(bio1, 2){groups}").fit(bd.datasets.virtual_survey(), **BRIEF)
+    fit = bd.Logistic(f"presence ~ poly(bio1, 2){groups}").fit(
+        bd.datasets.virtual_survey(), **BRIEF
+    )
     layers = LAYERS + xr.DataArray([4, 0], {"time": [2001, 2002]})
     layers = layers.transpose("time", "y", "x")
     shared = OnePass(lambda: fit, layers, OPTIONS, has_range=True)
