@@ -1,6 +1,6 @@
 """Checking a forecast against what happened, and against its own assumptions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,8 @@ from bayesdm.validate.held_out import calibrated
 
 _OBSERVED, _WEIGHT, _UNIFORM = "observed response", "case weight", "uniform number"
 _FEWEST_REPLICATES = 2**15
+# Under a log link, the CRPS is integrated up to this many times the largest response.
+_FARTHEST = 10
 
 
 def check_forecast(
@@ -47,6 +49,7 @@ def check_forecast(
         `crps`; and `crps_climatology`, that of the training responses
         taken as the forecast. Over the `n` rows that could be scored: `coverage` by `level`, the
         share of `pit` in the central interval; and `skill`, one less the ratio of the mean scores.
+        Under a log link, a draw counts as at most ten times the largest response.
 
     References
     ----------
@@ -121,7 +124,10 @@ def _scores(
         mixture = mixture.with_enough_points(_FEWEST_REPLICATES // mixture.eta.shape[2] + 1)
         rows = (mixture.of_rows([row]) for row in range(len(y)))
         rng = np.random.default_rng(fit.random_seed)
-        samples = (row.simulate(rng).reshape(1, -1) for row in rows)
+        samples: Iterator[np.ndarray] = (row.simulate(rng).reshape(1, -1) for row in rows)
+        if mixture.family.link.is_log:
+            # One draw from the far tail of a walk would otherwise swamp every score.
+            samples = map(np.minimum, samples, _FARTHEST * np.fmax(y, climatology.max()))
         crps = np.concatenate(list(map(sample_crps, samples, y[:, None])))
     return {
         "observed": y,

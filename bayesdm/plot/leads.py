@@ -26,9 +26,9 @@ def skill_by_lead(result: xr.Dataset, ax: Any = None) -> np.ndarray:
     panels, lead, attrs = style.panels(3, ax), result["lead"], result.attrs
     interval = f"{100 * attrs['ci_prob']:g}% interval"
     shown = [
-        ("skill", "Skill", 0, "No better than the past's spread"),
+        ("skill", "Skill", 0, "No skill"),
         ("coverage", f"Share within the {interval}", attrs["ci_prob"], "As stated"),
-        ("ratio", f"Width of the {interval} / range", attrs["threshold"], "End of the shelf life"),
+        ("ratio", "Interval width / range", attrs["threshold"], "End of the shelf life"),
     ]
     dots = panels[0].plot(lead, result["skill_by_origin"].T, ".", color=style.SKY)
     dots[0].set_label("One origin")

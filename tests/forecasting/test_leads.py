@@ -62,6 +62,24 @@ def test_a_walk_states_wider_intervals_at_longer_leads():
     assert ratio.sel(lead=4) / ratio.sel(lead=1) == pytest.approx(2, rel=0.1)
 
 
+def test_the_far_tail_of_a_walk_does_not_swamp_its_score():
+    """Under a log link, the mean of a walk with an uncertain sd is infinite."""
+    rng, years = np.random.default_rng(1), np.repeat([2000, 2001, 2002, 2030], 20)
+    table = pd.DataFrame({"year": years, "fish": rng.gamma(4, np.repeat([5, 7, 5, 6], 20))})
+    fit = bd.GLM("fish ~ walk(year)", family="gamma").fit(table[:60], random_seed=0, **SHORT)
+    wild = fit["posterior"]["walk_year_sd"].copy()
+    wild[0, 0] = 3
+    fit["posterior"]["walk_year_sd"] = wild
+    later = table[60:]
+    found = bd.check_forecast(fit, later, "year", progressbar=False)["crps"].mean()
+    # The Brier score, integrated over thresholds up to ten times the largest catch.
+    draws = bd.predict_draws(fit, later[:1], progressbar=False).to_numpy().reshape(-1, 1)
+    shape, cuts = 4, np.linspace(0, 10 * table["fish"].max(), 2000)
+    below = stats.gamma(shape, scale=draws / shape).cdf(cuts).mean(axis=0)
+    brier = np.square(below - (later[["fish"]].to_numpy() <= cuts)).mean(axis=0)
+    assert found == pytest.approx(np.trapezoid(brier, cuts), rel=0.2)
+
+
 def test_what_cannot_be_forecast_is_refused_before_any_fit():
     for model, table, origins, message in (
         (bd.Linear("growth ~ C(year)"), plots(), None, r"walk\(year\)"),
