@@ -72,8 +72,9 @@ class Timeline:
         farthest = max(_MOST_UNITS_AWAY, _MOST_SPANS_AWAY * (last - first))
         if (is_far := np.abs(numbers - last) > farthest).any():
             raise ValueError(
-                f"{self.column!r} ran from {first:g} to {last:g} in the fit, so {numbers[is_far][0]:g} "
-                "seems to be in other units. Convert it, or fit a model without this term."
+                f"{self.column!r} ran from {first:g} to {last:g} in the fit, so "
+                f"{numbers[is_far][0]:g} seems to be in other units. Convert it, or fit a model "
+                "without this term."
             )
         return self._in_steps(numbers)
 

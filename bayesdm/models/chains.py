@@ -121,7 +121,8 @@ class Plan:
         is_settled = not any(term.needs_pilot for term in self.training.design.terms)
         while not is_settled:
             # The same knots for every seed keep a refit's difference down to Monte Carlo error.
-            chain, draws = start(plan, np.random.default_rng(0), runs), []
+            trial = plan.with_terms(tuple(term.in_pilot() for term in plan.training.design.terms))
+            chain, draws = start(trial, np.random.default_rng(0), runs), []
             for _ in range(runs):
                 chain.run(options["thin"])
                 draws.append(own(chain).parameters())

@@ -60,7 +60,11 @@ def page(birds, browser):
 def test_species_are_ranked_by_trust_and_their_estimates_have_intervals(birds):
     table = pd.read_csv(birds.out / "species.csv", index_col="species")
     assert table["trust_rank"].idxmax() == "shy"
-    assert list(table["grave_doubts"].str.contains("Low detection", na=False)) == [True, False, False]
+    assert list(table["grave_doubts"].str.contains("Low detection", na=False)) == [
+        True,
+        False,
+        False,
+    ]
     for bird in ("loud", "plain"):
         for name, truth in {"occupied": birds.occupied[bird], "detection": BIRDS[bird][2]}.items():
             lower, mean, upper = table.loc[bird, [f"{name}_lower", name, f"{name}_upper"]]

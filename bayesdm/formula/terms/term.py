@@ -219,6 +219,10 @@ class Term(ABC):
         """Whether a short run should come first, for `refined` to look at."""
         return False
 
+    def in_pilot(self) -> Self:
+        """The term as that run fits it, which may be with further hyperparameters."""
+        return self
+
     def refined(
         self, training: TrainingRows, pilot: Mapping[str, np.ndarray], information: np.ndarray
     ) -> tuple[Self, bool]:

@@ -1,5 +1,7 @@
 """Fields in time, fields of slopes and walks: against a dense Gaussian process, and in use."""
 
+import re
+
 import calibration
 import numpy as np
 import pandas as pd
@@ -247,6 +249,34 @@ def test_a_hurdle_carries_its_amounts_into_a_last_year_with_no_catch():
     fit, new = bd.Hurdle(*parts).fit(table, **SHORT), pd.DataFrame({"year": [2004, 2005]})
     before, last = bd.predict(fit, new, component="amount", **QUIET)["mean"]
     assert last == pytest.approx(before, rel=0.25)
+
+
+@pytest.mark.parametrize(("ratio", "crs"), [(1, None), (3, None), (3, "EPSG:32609")])
+def test_a_field_in_time_learns_its_anisotropy(ratio, crs, tmp_path):
+    """The long axis has a bearing of 60°. The map is compared with kriging under the truth."""
+    rng, turn = np.random.default_rng(0), np.radians(60)
+    places = rng.uniform(0, 1e5, (160, 2))
+    axes = np.array([[np.sin(turn), np.cos(turn)], [np.cos(turn), -np.sin(turn)]])
+    stretched = places @ axes.T * [ratio**-0.5, ratio**0.5]
+    prior = Shape(5e4, 1).correlation(cdist(stretched, stretched).clip(1e-9))
+    truth = np.linalg.cholesky(prior) @ rng.normal(size=(160, 8))
+    table = pd.DataFrame(np.tile(places + np.array([4.5e5, 5.5e6]), (8, 1)), columns=["x", "y"])
+    table = table.assign(year=np.arange(8).repeat(160), z=truth.T.ravel())
+    table.attrs = {"crs": crs} if crs else {}
+    is_fitted = table.index % 160 < 70
+    seen = table[is_fitted].assign(z=lambda rows: rows["z"] + rng.normal(0, 0.1, len(rows)))
+    model = bd.GLM("z ~ field(time=year, process='iid')")
+    bd.save(model.fit(seen, **SHORT | {"tune": 60}), tmp_path / "fit.nc")
+    fit = bd.load(tmp_path / "fit.nc")
+    words = re.search(r"([\d.]+) times as long on a bearing of (\d+)", fit.attrs["priors"])
+    if ratio == 1:
+        assert words is None
+    else:
+        assert float(words[1]) == pytest.approx(3, abs=0.7) and abs(int(words[2]) - 60) < 8
+    noisy = prior[:70, :70] + 0.01 * np.eye(70)
+    exact = prior[70:, :70] @ np.linalg.solve(noisy, seen["z"].to_numpy().reshape(8, 70).T)
+    found = bd.predict(fit, table[~is_fitted], **QUIET)["mean"].to_numpy()
+    assert (found - exact.T.ravel()).std() < 0.12
 
 
 def test_a_hurdle_has_a_part_for_drift():

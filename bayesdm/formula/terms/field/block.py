@@ -1,6 +1,7 @@
 """A field's values at its knots, under a nearest-neighbour Matérn prior."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
@@ -72,6 +73,8 @@ class FieldBlock(Block):
     lowest_ranges: tuple[float, ...]
     highest_sd: float
     units: str
+    # In words, if the knots have been stretched.
+    anisotropy: str = ""
     # By point of the grid. Chains that race only do the same work twice.
     _conditionals: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, repr=False)
 
@@ -96,7 +99,7 @@ class FieldBlock(Block):
         return {
             self.name: f"Matérn, on {self.size:,} knots",
             f"{self.name}_sd": f"penalised complexity, P(sd > {self.highest_sd:.3g}) = {TAIL}",
-            f"{self.name}_range": f"penalised complexity, {tails}, {cut}",
+            f"{self.name}_range": f"penalised complexity, {tails}, {cut}{self.anisotropy}",
             f"{self.name}_smoothness": f"LogNormal(mu=0, sigma={LOG_SMOOTHNESS_SD})",
         }
 
@@ -144,19 +147,27 @@ class FieldBlock(Block):
         return np.hstack([own, np.where(self._earlier < 0, own, self._earlier)])
 
     def precision_root(self, hyperparameters: np.ndarray) -> np.ndarray:
-        sd, *shape = hyperparameters
+        sd, *shape = hyperparameters[:3]
         (i, along), (j, up) = (divmod(math.log(value) / STEP, 1) for value in shape)
-        corners = [self._conditional(int(i + a), int(j + b)) for a in (0, 1) for b in (0, 1)]
-        return _blended_root(*corners, along, up, sd)
+        steps = [(int(i + a), int(j + b)) for a in (0, 1) for b in (0, 1)]
+        return _blended_root(*self._corners(steps, hyperparameters[3:]), along, up, sd)
 
-    def _conditional(self, *steps: int) -> np.ndarray:
-        """(knot, 1 + neighbour): the log variance given the neighbours, and their weights."""
-        if steps not in self._conditionals:
-            weights, variance = krige(self.knots, self.knots, self._earlier, [grid_shape(*steps)])
-            self._conditionals[steps] = np.hstack(
-                [np.log(variance), weights[:, 0]], dtype=np.float32
-            )
-        return self._conditionals[steps]
+    def _corners(self, steps: Sequence[tuple[int, int]], ratios: np.ndarray) -> list[np.ndarray]:
+        """The conditionals at these points of the grid. An isotropic field has no `ratios`."""
+        if new := [point for point in steps if point not in self._conditionals]:
+            found = self._conditionals_among(self.knots, new)
+            self._conditionals.update(zip(new, found, strict=True))
+        return [self._conditionals[point] for point in steps]
+
+    def _conditionals_among(
+        self, knots: np.ndarray, steps: Sequence[tuple[int, int]]
+    ) -> list[np.ndarray]:
+        """Each is (knot, 1 + neighbour): a log variance given the neighbours, and their weights."""
+        weights, variance = krige(knots, knots, self._earlier, [grid_shape(*at) for at in steps])
+        return [
+            np.hstack([np.log(variance[:, [i]]), weights[:, i]], dtype=np.float32)
+            for i in range(len(steps))
+        ]
 
     def reported(self, draws: np.ndarray) -> xr.Dataset:
         return super().reported(draws.astype(np.float32))

@@ -44,6 +44,8 @@ class FieldEffect(Effect):
     # By which the fit interpolated its sites, and the farthest that one is from a knot.
     site_shape: Shape
     gap: float
+    # What multiplies points to make the field isotropic. The trees hold such products.
+    metric: np.ndarray
     knots: "KDTree"
     # None if the knots are rationed.
     sites: "KDTree | None"
@@ -61,6 +63,7 @@ class FieldEffect(Effect):
         cls,
         label: str,
         knots: np.ndarray,
+        metric: np.ndarray,
         site_shape: Shape,
         gap: float,
         is_rationed: bool,
@@ -77,8 +80,9 @@ class FieldEffect(Effect):
             label,
             site_shape,
             gap,
-            search_tree(knots),
-            None if is_rationed and gap else search_tree(fit.known_rows.inputs[label]),
+            metric,
+            search_tree(knots @ metric),
+            None if is_rationed and gap else search_tree(fit.known_rows.inputs[label] @ metric),
             shapes,
             starts,
             np.argsort(order),
@@ -141,7 +145,8 @@ class FieldEffect(Effect):
 
     def _locate(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Each row's point, and whether that is not treated as a fitted site."""
-        points, reach = np.nan_to_num(rows.inputs[self.label]), same_place(self.knots.data)
+        points = np.nan_to_num(rows.inputs[self.label]) @ self.metric
+        reach = same_place(self.knots.data)
         tree, reach = (self.knots, self.gap + reach) if self.sites is None else (self.sites, reach)
         return points, np.isinf(tree.query(points, distance_upper_bound=reach)[0])
 

@@ -12,6 +12,7 @@ from scipy import sparse
 from bayesdm.formula.factors import Factor, quoted
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source
+from bayesdm.formula.terms.field.anisotropy import AnisotropicBlock, in_words, learned_metric
 from bayesdm.formula.terms.field.block import FieldBlock, site_weights
 from bayesdm.formula.terms.field.effect import FieldEffect
 from bayesdm.formula.terms.field.places import Places
@@ -45,6 +46,8 @@ _MOST_GROWTH = 4
 _VALUES, _OPERATIONS, _OPERATIONS_FOR_A_ROW = 2700, 7e7, 3e4
 # With rationed knots, the prior's lowest range is at least this many times their widest gap.
 _GAPS_IN_A_RANGE = 4
+# Fewer knots than this say little of a direction.
+_KNOTS_FOR_ANISOTROPY = 50
 _FEWEST_KNOTS, _MOST_KNOTS_IN_TIME, MOST_TIMES = 100, 1500, 400
 
 
@@ -71,6 +74,9 @@ class Field(Varying):
     typical_rho: float = 0.5
     # Set if it or a field that shares its knots changes with time, which makes each knot costly.
     most_knots: int | None = None
+    # The entries of its metric, if it is anisotropic; and whether a pilot is to learn that.
+    stretch: tuple[float, ...] = field(default=(), repr=False)
+    learns_stretch: bool = False
     # Tells its label from that of a like field on other columns.
     suffix: str = ""
 
@@ -125,6 +131,10 @@ class Field(Varying):
         return np.reshape(self.knots, (-1, 3))
 
     @property
+    def metric(self) -> np.ndarray:
+        return np.reshape(self.stretch, (3, 3)) if self.stretch else np.eye(3)
+
+    @property
     def shape(self) -> Shape:
         return Shape(self.typical_range, self.typical_smoothness)
 
@@ -164,9 +174,10 @@ class Field(Varying):
         if not budgets:
             return self
         count = min(*budgets, max(len(term.knot_points) for term in fields))
-        largest = max(fields, key=lambda term: (term.slope is None, term.typical_sd or 0))
+        fields.sort(key=lambda term: (term.slope is None, term.typical_sd or 0), reverse=True)
+        largest, stretch = fields[0], next(term.stretch for term in fields if term.timeline)
         shape = {name: getattr(largest, name) for name in ("typical_range", "typical_smoothness")}
-        shared = replace(self, most_knots=min(budgets), **shape)
+        shared = replace(self, most_knots=min(budgets), stretch=stretch, **shape)
         return shared._with_knots(rows.inputs[self.label], count)
 
     def _budget(self, rows: int) -> int:
@@ -180,8 +191,10 @@ class Field(Varying):
         return round(min(max(knots, _FEWEST_KNOTS), _MOST_KNOTS_IN_TIME))
 
     def _with_knots(self, points: np.ndarray, count: int) -> Self:
+        points = points @ self.metric
         knots = spread_knots(points, count)
         gap = float(search_tree(knots).query(points)[0].max())
+        knots = knots @ np.linalg.inv(self.metric)
         return replace(self, knots=tuple(knots.ravel().tolist()), gap=gap)
 
     def encode(self, source: Source) -> dict[str, np.ndarray]:
@@ -193,8 +206,8 @@ class Field(Varying):
         return None if self.slope else np.column_stack(list(inputs))
 
     def site_weights(self, rows: Rows) -> tuple[Any, np.ndarray]:
-        points = rows.inputs[self.label]
-        return site_weights(search_tree(self.knot_points), points, self.shape, self.gap)
+        knots, points = self.knot_points @ self.metric, rows.inputs[self.label] @ self.metric
+        return site_weights(search_tree(knots), points, self.shape, self.gap)
 
     def basis(self, design: Variables, rows: Rows) -> sparse.csr_array:
         """(row, value) for training rows. The knots of the first time come first."""
@@ -215,16 +228,17 @@ class Field(Varying):
         assert self.places is not None
         design, rows = training.design, training.rows
         scale = self.value_scale(design, rows, scale)
-        space = FieldBlock(
+        space = (AnisotropicBlock if self.learns_stretch else FieldBlock)(
             self.label,
             self._spatial_basis(design, rows),
             dim="knot" if self.label == self.kind else f"{self.label}_knot",
-            knots=self.knot_points,
+            knots=self.knot_points @ self.metric,
             sd=self.typical_sd or scale / 2,
             first_shape=self.shape,
             lowest_ranges=self._lowest_ranges(rows),
             highest_sd=HIGHEST_SD * scale,
             units="km" if self.places.crs else "",
+            anisotropy=in_words(self.knot_points, self.metric),
         )
         if self.timeline is None:
             return [space]
@@ -253,7 +267,12 @@ class Field(Varying):
 
     @property
     def needs_pilot(self) -> bool:
-        return self.gap > 0
+        return self.gap > 0 or self.in_pilot().learns_stretch
+
+    def in_pilot(self) -> Self:
+        """Only a field in time is seen often enough to show its anisotropy."""
+        has_enough = len(self.knot_points) >= _KNOTS_FOR_ANISOTROPY
+        return replace(self, learns_stretch=self.timeline is not None and has_enough)
 
     def refined(
         self, training: TrainingRows, pilot: Mapping[str, np.ndarray], information: np.ndarray
@@ -271,14 +290,20 @@ class Field(Varying):
         # Both the variance missed and the data around a knot fall as one over the count.
         most = self.most_knots or MOST_KNOTS
         growth = min(math.sqrt(loss / TOLERABLE_LOSS), _MOST_GROWTH, most / count)
+        if self.in_pilot().learns_stretch:
+            metric = learned_metric(self.knot_points @ self.metric, self.label, pilot)
+            if metric is not None:
+                term = replace(term, stretch=tuple((self.metric @ metric).ravel().tolist()))
         if growth > 1:
             term = term._with_knots(rows.inputs[self.label], round(growth * count))
-        return term, growth < _MOST_GROWTH / 2 or not term.needs_pilot
+        return term, growth < _MOST_GROWTH / 2 or not term.gap
 
     def values(self, fit: Draws) -> Effect:
         """The field itself, which for a slope is the coefficient."""
         is_rationed = self.most_knots is not None
-        space = FieldEffect.of(self.label, self.knot_points, self.shape, self.gap, is_rationed, fit)
+        space = FieldEffect.of(
+            self.label, self.knot_points, self.metric, self.shape, self.gap, is_rationed, fit
+        )
         return FieldInTimeEffect.of(self, self.process, space, fit) if self.timeline else space
 
     def effect(self, fit: Draws) -> Effect:

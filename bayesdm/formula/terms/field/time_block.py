@@ -37,6 +37,11 @@ class FieldInTimeBlock(Block):
     def _has_rho(self) -> bool:
         return self.process == "ar1"
 
+    def _parts(self, values: np.ndarray) -> list[np.ndarray]:
+        """The hyperparameters of space, and any of time."""
+        count = len(values) - self._has_rho
+        return [values[:count], values[count:]]
+
     @cached_property
     def _typical_gap(self) -> float:
         """The correlation across it has a uniform prior."""
@@ -58,18 +63,19 @@ class FieldInTimeBlock(Block):
         return priors
 
     def log_prior(self, hyperparameters: np.ndarray) -> float:
-        density = self.space.log_prior(hyperparameters[:3])
+        density = self.space.log_prior(self._parts(hyperparameters)[0])
         if not self._has_rho:
             return density
-        rho = hyperparameters[3]
+        rho = hyperparameters[-1]
         return density + (self._typical_gap - 1) * math.log(rho) if rho < 1 else -math.inf
 
     def unconstrain(self, hyperparameters: np.ndarray) -> np.ndarray:
-        return np.append(self.space.unconstrain(hyperparameters[:3]), logit(hyperparameters[3:]))
+        of_space, rho = self._parts(hyperparameters)
+        return np.append(self.space.unconstrain(of_space), logit(rho))
 
     def constrain(self, unconstrained: np.ndarray) -> tuple[np.ndarray, float]:
-        values, log_jacobian = self.space.constrain(unconstrained[:3])
-        odds = unconstrained[3:]
+        of_space, odds = self._parts(unconstrained)
+        values, log_jacobian = self.space.constrain(of_space)
         log_jacobian += (log_expit(odds) + log_expit(-odds)).sum()
         return np.append(values, expit(odds)), log_jacobian
 
@@ -83,9 +89,10 @@ class FieldInTimeBlock(Block):
         return own.reshape(self.size, -1)
 
     def precision_root(self, hyperparameters: np.ndarray) -> np.ndarray:
-        in_time = chain_root(self.process, self.timeline.steps, *hyperparameters[3:])
+        of_space, rho = self._parts(hyperparameters)
+        in_time = chain_root(self.process, self.timeline.steps, *rho)
         in_time = in_time[:, None, : 1 if self.process == "iid" else 2, None]
-        in_space = self.space.precision_root(hyperparameters[:3])
+        in_space = self.space.precision_root(of_space)
         return (in_time * in_space[:, None]).reshape(self.size, -1)
 
     def reported(self, draws: np.ndarray) -> xr.Dataset:
