@@ -33,7 +33,10 @@ def sample_together(
 ) -> dict[str, xr.DataTree]:
     """The fit of each component, given the options that `Sampling.settled` gives."""
     plans = piloted_together(prepared, plans, options)
-    chains = sample_marginal(prepared.observation_model, prepared.survey, plans, options)
+    chains = None
+    # A hurdle's amounts have only some of the rows, and its likelihood reads them all.
+    if all(part.positions is None for part in prepared.parts.values()):
+        chains = sample_marginal(prepared.observation_model, prepared.survey, plans, options)
     chains = chains or run_chains(partial(_start, prepared, plans, options["thin"]), options)
     fits = {
         name: plan.assemble([[draw[name] for draw in chain] for chain in chains])
