@@ -13,7 +13,7 @@ from bayesdm.families.hurdle import HurdleFamily
 from bayesdm.families.links import LINKS
 from bayesdm.families.lognormal import Lognormal
 from bayesdm.families.negative_binomial import NegativeBinomial
-from bayesdm.families.ordered_beta import OrderedBeta
+from bayesdm.families.ordered_beta import OrderedBeta, PercentCover
 from bayesdm.families.ordinal import Ordinal
 from bayesdm.families.point_process import PointProcess
 from bayesdm.families.poisson import Poisson
@@ -41,6 +41,7 @@ FAMILIES: dict[str, type[Family]] = {
         NegativeBinomial,
         OrderedBeta,
         Ordinal,
+        PercentCover,
         PointProcess,
         Poisson,
         PoissonLognormal,

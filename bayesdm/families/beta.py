@@ -22,7 +22,8 @@ def _log_gamma_of_exp(x: np.ndarray) -> np.ndarray:
 def proportion_faults(y: np.ndarray) -> dict[str, np.ndarray]:
     return {
         "is negative, and a proportion cannot be. Correct it, or set it to NaN": y < 0,
-        "is above 1, and a proportion cannot be. Divide a percentage by 100": y > 1,
+        "is above 1, and a proportion cannot be. For percentages, use family='percent_cover'": y
+        > 1,
     }
 
 

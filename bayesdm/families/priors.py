@@ -177,22 +177,25 @@ class Normal(_Untransformed):
 
 
 class Increasing(ParameterPrior):
-    """Of a vector: normals about zero, or their sizes, in order. Samplers move the log gaps."""
+    """Of a vector: normals about `mu`, or their sizes, in order. Samplers move the log gaps."""
 
     is_replaceable = False
 
-    def __init__(self, start: tuple[float, ...], sigma: float, is_positive: bool = False) -> None:
-        self._start, self.sigma, self.is_positive = start, sigma, is_positive
+    def __init__(
+        self, start: tuple[float, ...], sigma: float, is_positive: bool = False, mu: Any = 0.0
+    ) -> None:
+        self._start, self.sigma, self.is_positive, self.mu = start, sigma, is_positive, mu
         self.shape = (len(start),)
 
     def __str__(self) -> str:
-        return f"{'Half' * self.is_positive}Normal(sigma={self.sigma:.3g}), in increasing order"
+        given = f"mu={self.mu}, " * bool(np.any(self.mu)) + f"sigma={self.sigma:.3g}"
+        return f"{'Half' * self.is_positive}Normal({given}), in increasing order"
 
     def log_density(self, value: np.ndarray) -> float:
-        return -float(value @ value) / self.sigma**2 / 2
+        return -float(np.square(value - self.mu).sum()) / self.sigma**2 / 2
 
     def in_pymc(self) -> tuple[str, dict[str, Any]]:
-        given = {"sigma": self.sigma, "is_positive": self.is_positive}
+        given = {"mu": np.array(self.mu), "sigma": self.sigma, "is_positive": self.is_positive}
         return "Increasing", {"start": self.start, **given}
 
     @property

@@ -1,5 +1,7 @@
 """Reading the response: which family it suggests, its classes, and whether the family takes it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -20,6 +22,10 @@ _SMALL_COUNT = 3
 _ROWS_TO_SHOW_SKEW = 20
 # As a share of the rows.
 _FEW_ZEROS = 0.01
+# That of the Domin scale.
+_HIGHEST_CLASS = 10
+_COVER = re.compile(r"(?<!\bre)(?<!_re)(?<!dis)cover|percent(?!ile)|pct|%", re.IGNORECASE)
+_LOGGED = re.compile(r"(?<![a-z])(log|ln)", re.IGNORECASE)
 
 
 def binary_or_gaussian(formula: Formula, table: pd.DataFrame, link: str | None = None) -> Family:
@@ -38,26 +44,33 @@ def default_family(formula: Formula, table: pd.DataFrame, link: str | None = Non
     family = binary_or_gaussian(formula, table, link)
     if family.is_binary:
         return family_named("point_process") if has_background(table, name) else family
-    y = column.to_numpy(float, na_value=np.nan)
-    is_cover = "cover" in name.lower() and y.min() >= 0 and y.max() <= 100
-    other = "another, such as 'gaussian'"
-    if is_cover:
-        other = "'ordinal' for classes. For percentages, divide by 100"
-    if _looks_counted(y):
-        other = other if is_cover else "another, such as 'poisson' or 'gaussian'"
+    y, other = column.to_numpy(float, na_value=np.nan), "another, such as 'gaussian'"
+    is_cover = bool(_COVER.search(name)) and y.min() >= 0
+    # An effort multiplies an amount, unless the response is a log too.
+    has_effort = _has_log_offset(formula) and not _LOGGED.search(name)
+    if is_cover and 1 < y.max() <= 100 and not has_effort:
+        if y.max() <= _HIGHEST_CLASS and not (y % 1).any():
+            return _suggested(name, "classes of cover", "ordinal", "'percent_cover'")
+        return _suggested(name, "percentages", "percent_cover", "'ordinal' for classes")
+    if _looks_counted(y, has_effort):
+        other = "another, such as 'poisson', 'gaussian' or, for classes, 'ordinal'"
         return _suggested(name, "counts", "negative_binomial", other)
-    # An offset is an effort, which multiplies an amount.
     if y.min() >= 0 and y.max() <= 1 and not formula.has("offset"):
         has_ends = np.isin(y, (0, 1)).any()
         if has_ends or is_cover or _nears_bounds(y):
             return _suggested(name, "proportions", "ordered_beta" if has_ends else "beta", other)
     # A measurement may happen to start at zero, but amounts pile up there.
-    is_amount = is_cover or _is_skewed(y)
+    is_amount = is_cover or has_effort or _is_skewed(y)
     if y.min() == 0 and (is_amount or np.sum(y == 0) > max(1, _FEW_ZEROS * len(y))):
         return _suggested(name, "amounts with zeros", "tweedie", other)
     if y.min() > 0 and is_amount:
         return _suggested(name, "positive amounts", "generalised_gamma", other)
     return family
+
+
+def _has_log_offset(formula: Formula) -> bool:
+    factors = (term.factor for term in formula.terms if isinstance(term, Offset))
+    return any(factor.function == "log" or _LOGGED.search(factor.column) for factor in factors)
 
 
 def _suggested(response: str, kind: str, family: str, other: str) -> Family:
@@ -73,16 +86,16 @@ def _nears_bounds(y: np.ndarray) -> bool:
     return bool(len(y) >= _ROWS_TO_SHOW_SKEW and min(y.mean(), 1 - y.mean()) < 3 * y.std())
 
 
-def _looks_counted(y: np.ndarray) -> bool:
-    """Whole numbers so near zero that a Gaussian interval might cross it."""
+def _looks_counted(y: np.ndarray, has_effort: bool) -> bool:
+    """Whole numbers for some effort, or so near zero that a Gaussian interval might cross it."""
     if not np.isfinite(y).all() or y.min() < 0 or (y % 1).any():
         return False
-    return bool(y.min() <= _SMALL_COUNT or y.mean() < 2 * y.std())
+    return bool(has_effort or y.min() <= _SMALL_COUNT or y.mean() < 2 * y.std())
 
 
 def _is_skewed(y: np.ndarray) -> bool:
-    """A Gaussian with this mean and sd would be negative more than one time in six."""
-    return bool(len(y) >= _ROWS_TO_SHOW_SKEW and y.mean() < y.std())
+    """The 90% interval of a Gaussian with this mean and sd would reach below zero."""
+    return bool(len(y) >= _ROWS_TO_SHOW_SKEW and y.mean() < 1.65 * y.std())
 
 
 def stated_family(

@@ -26,15 +26,15 @@ def draws(name: str, arguments: dict[str, Any], size: Any) -> Any:
     return simulate(**arguments, size=size)
 
 
-def add_increasing(name: str, start: np.ndarray, sigma: float, is_positive: bool) -> Any:
+def add_increasing(name: str, start: Any, mu: Any, sigma: float, is_positive: bool) -> Any:
     """Add sorted normals, or half normals, to the enclosing model."""
     each = pm.HalfNormal if is_positive else pm.Normal
     steps = [transforms.log, transforms.ordered] if is_positive else [transforms.ordered]
     return pm.CustomDist(
         name,
         np.full(len(start), sigma),
-        dist=lambda sigma, size: pt.sort(each.dist(sigma=sigma)),
-        logp=lambda value, sigma: pm.logp(each.dist(sigma=sigma), value).sum(axis=-1),
+        dist=lambda sigma, size: pt.sort(mu + each.dist(sigma=sigma)),
+        logp=lambda value, sigma: pm.logp(each.dist(sigma=sigma), value - mu).sum(axis=-1),
         support_point=lambda rv, size, sigma: pt.as_tensor(start),
         signature="(k)->(k)",
         default_transform=transforms.Chain(steps),
@@ -85,17 +85,19 @@ def _ends(mean: Any, cutpoints: Any) -> list[Any]:
     return [mean / (mean + (1 - mean) * pt.exp(cutpoints[..., k])) for k in (0, 1)]
 
 
-def _ordered_beta_density(y: Any, mean: Any, precision: Any, cutpoints: Any) -> Any:
+def _ordered_beta_density(y: Any, mean: Any, precision: Any, cutpoints: Any, full: float) -> Any:
+    y = y / full
     (above_zero, one), is_between = _ends(mean, cutpoints), (y > 0) & (y < 1)
     beta = pm.Beta.dist(mean * precision, (1 - mean) * precision)
     chance = pt.where(is_between, above_zero - one, pt.where(y > 0, one, 1 - above_zero))
-    return pt.log(chance) + is_between * pm.logp(beta, pt.where(is_between, y, 0.5))
+    between = pm.logp(beta, pt.where(is_between, y, 0.5)) - np.log(full)
+    return pt.log(chance) + is_between * between
 
 
-def _ordered_beta_draws(mean: Any, precision: Any, cutpoints: Any, size: Any) -> Any:
+def _ordered_beta_draws(mean: Any, precision: Any, cutpoints: Any, full: float, size: Any) -> Any:
     (above_zero, one), chance = _ends(mean, cutpoints), pm.Uniform.dist(size=size)
     between = pm.Beta.dist(mean * precision, (1 - mean) * precision, size=size)
-    return pt.where(chance < one, 1, (chance < above_zero) * between)
+    return full * pt.where(chance < one, 1, (chance < above_zero) * between)
 
 
 def _latent_error(link: str, size: Any = None) -> Any:

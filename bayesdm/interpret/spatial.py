@@ -155,7 +155,7 @@ def _at_own_value(
     if len(thresholds := _thresholds(fit, column.name)):
         is_flat = all(term.is_stepwise for term in terms)
         curve = Piecewise.of(smooth, thresholds, is_flat)
-    is_probability = fit.link.is_bounded and scale == "response"
+    is_probability = fit.link.is_bounded and fit.family.expects_its_mean and scale == "response"
     return partial(_interpolate, curve, is_probability, ci_prob), fit.n_draws
 
 

@@ -121,7 +121,7 @@ class AdditiveSpecification(PlannedSpecification):
 
     def alike_for(self, responses: pd.Series) -> Self:
         """Or a rare species' counts, all 0 or 1, would be fitted as presences."""
-        if responses.dtype.kind not in "iuf":
+        if responses.dtype.kind not in "iuf" and not getattr(responses.dtype, "ordered", False):
             return self
         family = self._family(self.parsed_formula, responses.to_frame(self.response))
         return self if family.is_binary else self.in_family(family)

@@ -53,8 +53,8 @@ def require_density(fit: Fit, analysis: str) -> None:
         )
     if not observed(fit).has_density:
         raise ValueError(
-            f"{analysis} needs one distribution for an observation, which an ensemble that mixes "
-            "families lacks. Choose a member with component=."
+            f"{analysis} needs one distribution for an observation, which an ensemble lacks if it "
+            "mixes families, or is of cover or classes. Choose a member with component=."
         )
 
 

@@ -132,19 +132,28 @@ def tail(residuals: Residuals) -> Finding:
     high, low = (np.log(_TAIL / chance).clip(0).sum() for chance in (1 - quantile, quantile))
     excess, numbers = max(high, low), np.arange(1, count + 1)
     p_value = 2 * binom.pmf(numbers, count, _TAIL) @ gammaincc(numbers, excess) if excess else 1
-    if residuals.family.is_discrete:
-        remedy = "Use family='negative_binomial', or give each row an intercept with (1|row)"
-    elif residuals.y.min() >= 0 and not residuals.family.link.is_identity:
-        remedy = "For the amounts, use family='lognormal' or 'generalised_gamma'"
-    else:
-        remedy = "Use family='student_t', or for positive amounts 'lognormal'"
     ratio = excess / (count * _TAIL)
     advice = (
         f"The {'highest' if high > low else 'lowest'} observations are more extreme than the "
         f"model allows ({ratio:.1f} times the expected excess), so a few rows sway it. Check them "
-        f"for errors. {remedy}."
+        f"for errors. {_heavier_tail(residuals.family)}."
     )
     return _finding(ratio, p_value, ratio > _NOTABLE_TAIL, advice)
+
+
+def _heavier_tail(family: Family) -> str:
+    """A remedy that this response can take, and that the model does not have already."""
+    own = getattr(family, "above_zero", family)
+    if family.is_gaussian:
+        return "Use family='student_t', or for positive amounts 'lognormal'"
+    if family.link.is_log and family.is_discrete:
+        if "alpha" not in own.parameters:
+            return "Use family='negative_binomial', or give each row an intercept with (1|row)"
+    elif family.link.is_log and own.has_extra_zeros:
+        return "Use a Hurdle, whose amounts learn how heavy their tail is"
+    elif family.link.is_log and "Q" not in own.parameters:
+        return "For the amounts, use family='generalised_gamma'"
+    return "Add what the model lacks, or give each row an intercept with (1|row)"
 
 
 def curves(residuals: Residuals) -> Finding:

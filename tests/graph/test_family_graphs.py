@@ -13,13 +13,14 @@ from bayesdm.graph import distributions
 from bayesdm.graph.response import family_log_density
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize("name", [*PARAMETERS, "percent_cover"])
 def test_a_graph_has_the_familys_density_and_draws(name):
     family, rng = family_named(name), np.random.default_rng(0)
     family = replace(family, classes=(0, 1, 2, 5, 9)) if name == "ordinal" else family
-    parameters, eta = family.packed(PARAMETERS[name]), rng.uniform(-1, 2, 2000)
+    values = PARAMETERS.get(name, PARAMETERS["ordered_beta"])
+    parameters, eta = family.packed(values), rng.uniform(-1, 2, 2000)
     y = family.simulate(family.mean(eta), parameters, None, rng).astype(float)
-    tensors = {key: pt.as_tensor(np.array(value)) for key, value in PARAMETERS[name].items()}
+    tensors = {key: pt.as_tensor(np.array(value)) for key, value in values.items()}
     given = tensors if len(tensors) > 1 else next(iter(tensors.values()))
     density = family_log_density(family, pt.as_tensor(eta[:30]), y[:30], given)
     expected = family.log_density(eta, y, parameters)[:30]

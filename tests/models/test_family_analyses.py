@@ -117,6 +117,39 @@ def test_numbered_classes_are_averaged_as_their_numbers(values):
     assert np.isin(bd.forecast(fit, table[:9])["obs_upper"], values).all()
 
 
+@pytest.mark.parametrize("model", [bd.GLM("y ~ x0"), bd.BART("y ~ x0", trees=8)])
+def test_cover_in_percent_is_a_hundred_times_the_proportion(model, tmp_path):
+    shares = plots("ordered_beta").assign(y=lambda rows: (rows["y"] * 64).round() / 64)
+    percents = shares.assign(y=100 * shares["y"])
+    one = model.replace(family="ordered_beta").refit(shares, 0, **SHORT)
+    bd.save(model.replace(family="percent_cover").refit(percents, 0, **SHORT), tmp_path / "fit.nc")
+    hundred = bd.load(tmp_path / "fit.nc")
+    first, second = (bd.forecast(fit, shares) for fit in (one, hundred))
+    for name in ("mean", "obs_lower", "obs_upper"):
+        assert_allclose(second[name], 100 * first[name], 1e-3, 1e-3)
+    assert_allclose(second["residual_var"], 1e4 * first["residual_var"], 1e-3)
+    first, second = (bd.evaluate(fit)["estimate"] for fit in (one, hundred))
+    between = shares["y"].between(0, 1, "neither").mean()
+    assert second["log_score"] == pytest.approx(first["log_score"] - between * np.log(100))
+    assert second["coverage"] == pytest.approx(first["coverage"])
+
+
+def test_a_rare_species_is_not_given_a_chance_of_full_cover():
+    table = pd.DataFrame({"y": [0.01, 0.02, 0.015, 0.01] * 3 + [0.0] * 388})
+    fit = bd.GLM("y ~ 1", family="ordered_beta").refit(table, 0, chains=1, tune=50, draws=400)
+    assert bd.predict(fit, table[:1])["mean"].item() == pytest.approx(table["y"].mean(), rel=0.25)
+
+
+def test_species_share_the_ordinal_family_though_one_has_two_classes():
+    codes = {"common": np.arange(40) % 3, "rare": np.arange(40) % 2}
+    labels = ["absent", "r", "+"]
+    table = pd.DataFrame({k: pd.Categorical.from_codes(v, labels, True) for k, v in codes.items()})
+    with pytest.warns(UserWarning, match="fitted as ordinal"):
+        fits = bd.GLM("class ~ 1").fit(table, species=list(codes), chains=1, random_seed=0)
+    presence = bd.predict(fits, table[:1], scale="presence")["mean"]
+    assert_allclose(presence.squeeze(), [0.65, 0.5], atol=0.05)
+
+
 def test_an_ensemble_of_cover_averages_its_members():
     table = plots("ordered_beta")
     members = {name: bd.GLM("y ~ x0 + x1", family="ordered_beta") for name in "ab"}
@@ -138,11 +171,18 @@ EVEN = np.linspace(0.01, 0.99, 40)
         ("y ~ offset(log(a))", (EVEN - 0.2).clip(0), "tweedie"),
         ("y ~ a", 90 * (EVEN - 0.2).clip(0), "tweedie"),
         ("y ~ a", stats.lognorm.ppf(EVEN, 1.5), "generalised_gamma"),
-        ("cover ~ a", 99 * EVEN, "generalised_gamma"),
+        ("y ~ a", 100 * stats.beta.ppf(EVEN, 1.5, 4), "generalised_gamma"),
+        ("y ~ offset(log(a))", 50 + EVEN, "generalised_gamma"),
+        ("y ~ offset(log(a))", 50 + np.arange(40), "negative_binomial"),
+        ("cover ~ a", 99 * EVEN, "percent_cover"),
+        ("cover ~ a", (100 * EVEN).round(), "percent_cover"),
+        ("cover ~ a", (5 * EVEN).round(), "ordinal"),
+        ("cover ~ a", 130 * EVEN, "generalised_gamma"),
+        ("recoveries ~ a", (5 * EVEN).round(), "negative_binomial"),
     ],
 )
 def test_the_default_suits_the_response_and_says_so(formula, y, family):
-    table = pd.DataFrame({"y": y, "cover": y, "a": np.arange(40) % 7 + 1})
+    table = pd.DataFrame({formula.split()[0]: y, "a": np.arange(40) % 7 + 1})
     with pytest.warns(UserWarning, match=f"Give family='{family}' to confirm"):
         assert bd.GLM(formula).prepare(table).design.family.name == family
 
@@ -151,7 +191,8 @@ def test_the_default_suits_the_response_and_says_so(formula, y, family):
     ("family", "value", "remedy"),
     [
         ("beta", 0, "ordered_beta"),
-        ("ordered_beta", 35, "Divide a percentage by 100"),
+        ("ordered_beta", 35, "percent_cover"),
+        ("percent_cover", 101, "not from 0 to 100"),
         ("lognormal", 0, "tweedie"),
         ("tweedie", -0.5, "negative"),
         ("zero_inflated_poisson", 0.5, "not a count"),

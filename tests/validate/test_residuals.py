@@ -26,6 +26,19 @@ def test_each_test_fires_on_its_own_fault(name):
     assert residual_checks.firing_rates(name, 2)[CASES[name].fault] == 1
 
 
+@pytest.mark.parametrize(
+    ("model", "remedy"),
+    [
+        (bd.GLM("kg ~ 1", family="tweedie"), "Use a Hurdle"),
+        (bd.Hurdle(bd.GLM("kg ~ 1"), bd.GLM("kg ~ 1", family="lognormal")), "'generalised_gamma'."),
+    ],
+)
+def test_the_remedy_for_a_tail_is_one_that_the_model_lacks(model, remedy):
+    catches = pd.DataFrame({"kg": [0, 1.5, 2.5, 2.1] * 100 + [900.0] * 4})
+    fit = model.refit(catches, 0, chains=1, tune=50, draws=100)
+    assert remedy in bd.residuals(fit, **QUIET)["advice"].sel(test="tail").item()
+
+
 def test_right_models_seldom_fail():
     names = ("bart_poisson", "bart_gaussian", "glm_field", "hurdle", "occupancy", "point_process")
     rates = pd.concat(residual_checks.firing_rates(name, 1) for name in names).dropna()

@@ -59,8 +59,8 @@ class BART(BartSettings):
     family
         "bernoulli", "binomial", "point_process", "gaussian" or "student_t"; for counts "poisson"
         or "negative_binomial", or either after `zero_inflated_`; for amounts "tweedie", "gamma",
-        "lognormal" or "generalised_gamma"; for cover "beta", "ordered_beta" or "ordinal". By
-        default it is chosen from the response, and a warning says how.
+        "lognormal" or "generalised_gamma"; for cover "beta", "ordered_beta", "percent_cover" or
+        "ordinal". By default it is chosen from the response, and a warning says how.
     link
         "probit", "logit" or "cloglog". By default probit for a Bernoulli response, and logit
         with `trials` or `weights`.
