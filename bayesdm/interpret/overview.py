@@ -149,22 +149,24 @@ def _families(fit: Fit) -> str:
 
 
 def _data(fit: Fit) -> str:
-    design, count, rows = fit.design, len(fit.y), len(fit.given_table)
+    design, y, count, rows = fit.design, fit.y, len(fit.y), len(fit.given_table)
     text = f"{count:,} rows of {design.response}"
     if rows != count:
         text = f"{rows:,} rows of {design.response} at {count:,} levels of {design.unit}"
+        if fit.observation_model:
+            y = fit.observation_model.encoded(fit.given_table, design.response)
     if is_presence_only(design, fit.table):
         return (
             f"{text}: {int(fit.y.sum()):,} records, and {int((fit.y == 0).sum()):,} of background."
         )
     if design.classes:
-        sizes = np.bincount(fit.y.astype(int), minlength=len(design.classes))
+        sizes = np.bincount(y.astype(int), minlength=len(design.classes))
         classes = (
             f"{size:,} are {label}" for label, size in zip(design.classes, sizes, strict=True)
         )
         return f"{text}: {', '.join(classes)}."
-    low, high, mean = (_in_few_digits(value) for value in (fit.y.min(), fit.y.max(), fit.y.mean()))
-    zeros = f", and {zeros:,} zeros" if (zeros := np.count_nonzero(fit.y == 0)) else ""
+    low, high, mean = (_in_few_digits(value) for value in (y.min(), y.max(), y.mean()))
+    zeros = f", and {zeros:,} zeros" if (zeros := np.count_nonzero(y == 0)) else ""
     return f"{text}, from {low} to {high}, with mean {mean}{zeros}."
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import chdtrc, gammaln
 
 from bayesdm.families.detection_scale import DetectionScale
 from bayesdm.families.family import Family
@@ -17,6 +18,7 @@ from bayesdm.observation.survey import Survey
 from bayesdm.observation.values import NUMPY, ArrayFunctions, ComponentValues, Values
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+_UNLIKELY, _LEAST_EXPECTED = 0.001, 5
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Distances(ObservationModel):
 
     kind = "distance_sampling"
     components = (
-        Component("density", ("poisson", "negative_binomial"), True, subject="density per km²"),
+        # Animals are clumped, and a Poisson would leave that out of a total's interval.
+        Component("density", ("negative_binomial", "poisson"), True, subject="density per km²"),
         # A wider prior would pile up where nothing is missed, and so lower the density.
         Component("scale", ("detection_scale",), True, None, "scale of detection", 0.75),
     )
@@ -114,6 +117,25 @@ class Distances(ObservationModel):
         found = self.detections(survey)
         present = self.groups(survey, values).sum(axis=0) * self.width(found.inner, found.outer)
         return self.expected_statistic(survey, values).sum(axis=0) / present
+
+    def doubts(self, survey: Survey, values: Values) -> list[str]:
+        """Density rests on the shape of the detection function, so test that by chi-square."""
+        doubts, found = super().doubts(survey, values), self.detections(survey)
+        scale, shape = values["scale"].mean, self.scalars(values).get("shape")
+        bands = np.array([self.integral(*b, scale, shape, NUMPY) for b in pairwise(found.edges)])
+        expected = (bands / bands.sum(axis=0)).mean(axis=2) @ survey.sums(survey.y)
+        gaps = np.square(found.counts(survey.y) - expected) / expected.clip(_LEAST_EXPECTED)
+        degrees = len(expected) - 2 - (shape is not None)
+        if degrees > 0 and chdtrc(degrees, gaps.sum()) < _UNLIKELY:
+            doubts.append(
+                "The distances do not follow the detection function, so the density may be far "
+                "off; bayesdm.detection_function shows where. Try the other key, wider bands for "
+                "rounded distances, or group_size= for animals that are found together."
+            )
+        return doubts
+
+    def closed_units(self, survey: Survey) -> np.ndarray:
+        raise ValueError("Distances have no histories. Check bayesdm.detection_function instead.")
 
     def log_likelihood(self, survey: Survey, values: Values, xp: ArrayFunctions) -> Any:
         """The count of each site, times how its groups fall among the distances."""

@@ -12,6 +12,7 @@ from bayesdm.support.labels import listing
 KM = {"m": 0.001, "km": 1.0, "ft": 0.0003048, "mi": 1.609344, "nmi": 1.852}
 # In km: no survey looks less far than a hand's breadth, or beyond a ship's horizon.
 _NEAREST, _FARTHEST = 0.0005, 30
+_BINS = 10
 
 
 class Detections(NamedTuple):
@@ -19,13 +20,24 @@ class Detections(NamedTuple):
 
     near: np.ndarray
     far: np.ndarray
-    # The distances that every site covers.
-    inner: float
-    outer: float
+    # Of the bands that every site has, or of equal bins for exact distances.
+    edges: np.ndarray
     # (site, 1): what takes an integral over the distances to km².
     effort: np.ndarray
     # The animals in the row's groups, beyond one in each.
     companions: np.ndarray
+
+    @property
+    def inner(self) -> float:
+        return float(self.edges[0])
+
+    @property
+    def outer(self) -> float:
+        return float(self.edges[-1])
+
+    def counts(self, y: np.ndarray) -> np.ndarray:
+        """(band,): the groups between the `edges`, from those of each row."""
+        return np.histogram((self.near + self.far)[:, 0] / 2, self.edges, weights=y)[0]
 
 
 @dataclass(frozen=True)
@@ -42,8 +54,8 @@ class DistanceColumns:
     group_size: str | None
 
     def __call__(self, survey: Survey) -> Detections:
-        near, far, inner, outer = self._measured(survey) if self.distance else self._banded(survey)
-        km = KM[self.distance_unit]
+        near, far, edges = self._measured(survey) if self.distance else self._banded(survey)
+        km, outer = KM[self.distance_unit], edges[-1]
         if not _NEAREST <= outer * km <= _FARTHEST:
             raise ValueError(
                 f"Distances reach {outer:g} {self.distance_unit}, which no survey does. Give their "
@@ -61,12 +73,13 @@ class DistanceColumns:
             sizes = np.where(survey.y > 0, _numbers(survey, self.group_size), 1)
             problem = f"{self.group_size!r} is missing or below 1"
             _refuse(survey, ~(sizes >= 1), problem, "Give each group that was found its size")
+            if (sizes == survey.y.clip(1)).all():
+                problem = f"The count equals {self.group_size!r}, which counts each animal twice,"
+                _refuse(survey, sizes > 1, problem, "Give the number of groups as the response")
             companions = survey.y * (sizes - 1)
-        return Detections(
-            near[:, None], far[:, None], inner, outer, effort[:, None], companions[:, None]
-        )
+        return Detections(near[:, None], far[:, None], edges, effort[:, None], companions[:, None])
 
-    def _banded(self, survey: Survey) -> tuple[np.ndarray, np.ndarray, float, float]:
+    def _banded(self, survey: Survey) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         near, far = (_numbers(survey, name) for name in self.bands or ())
         is_sound = (near >= 0) & (near < far)
         _refuse(
@@ -85,20 +98,26 @@ class DistanceColumns:
         _refuse(
             survey, is_short, problem, "Give every site every band, with 0 where none was found"
         )
-        return near, far, float(inner), float(outer)
+        starts, sites = np.unique(near, return_counts=True)
+        return near, far, np.unique([inner, *starts[sites == len(survey)], outer])
 
-    def _measured(self, survey: Survey) -> tuple[np.ndarray, np.ndarray, float, float]:
+    def _measured(self, survey: Survey) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         edges = np.array(self.bands or (0, self.truncation), float)
-        found = np.where(survey.y > 0, _numbers(survey, str(self.distance)), edges[-1])
+        given = _numbers(survey, str(self.distance))
+        is_blank = (survey.y == 0) & np.isnan(given)
+        is_repeated = is_blank & (survey.sums(1.0 * is_blank) > 1)[survey.unit_of_row]
+        remedy = "Keep one; or for repeated visits, add the visit's column to site="
+        _refuse(survey, is_repeated, "A site has several counts of nothing", remedy)
+        found = np.where(survey.y > 0, given, edges[-1])
         problem = f"{self.distance!r} is missing or below {edges[0]:g}"
         _refuse(survey, ~(found >= edges[0]), problem, "Give each detection its distance, unsigned")
         problem = f"{self.distance!r} is beyond the last band, which ends at {edges[-1]:g},"
         remedy = "Set the count to 0 there, which keeps the site's effort, or widen the survey"
         _refuse(survey, found > edges[-1], problem, remedy)
         if self.bands is None:
-            return found, found, edges[0], edges[-1]
+            return found, found, np.linspace(0, edges[-1], _BINS + 1)
         band = np.searchsorted(edges, found).clip(1)
-        return edges[band - 1], edges[band], edges[0], edges[-1]
+        return edges[band - 1], edges[band], edges
 
 
 def _numbers(survey: Survey, name: str) -> np.ndarray:

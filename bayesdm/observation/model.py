@@ -233,12 +233,25 @@ class ObservationModel(ABC):
         return values[self.components[-1].name].mean.mean(axis=0)
 
     def why_no_total(self, survey: Survey, values: Values) -> str | None:
-        """The cause and the remedy, if the training survey does not bound what is mapped."""
-        return None
+        """The cause and the remedy, if the training survey cannot give a total."""
+        if self.response_family == "bernoulli" or not survey.sums(survey.y).all():
+            return None
+        simulated = self.simulate(survey, values, np.random.default_rng(0))
+        empty = (survey.sums(simulated) == 0).sum(axis=0)
+        if not empty.all():
+            return None
+        return (
+            f"Something was found at every site, though the model expects about {empty.mean():.0f} "
+            "without. If those were left out, abundance is too high. Add them, with a count of 0."
+        )
+
+    def sites_per_area(self, is_area_given: bool) -> float:
+        """What takes the sum of a map times its cells' areas to a total."""
+        return 1.0
 
     def doubts(self, survey: Survey, values: Values) -> list[str]:
         """What a user must hear of a new fit, beyond how well its chains mixed."""
-        return []
+        return [reason] if (reason := self.why_no_total(survey, values)) else []
 
     def sample_of(self, name: str, table: pd.DataFrame, variables: Variables) -> pd.DataFrame:
         """The rows of a survey's table by which one component can be scored alone."""

@@ -29,6 +29,8 @@ _UNLIKELY = 0.01
 class RepeatedCounts(ObservationModel):
     """A site is scored by the sum of its counts."""
 
+    site_km2: float | None = None
+
     kind = "n_mixture"
     components = (
         Component("abundance", ("poisson", "negative_binomial"), is_of_sites=True),
@@ -78,8 +80,18 @@ class RepeatedCounts(ObservationModel):
             "detection": Conditional(survey.y, animals[survey.unit_of_row], family=binomial),
         }
 
+    def sites_per_area(self, is_area_given: bool) -> float:
+        if not (self.site_km2 or is_area_given):
+            raise ValueError(
+                "A prediction is the number at one site, and the counts do not say how large a "
+                "site is. Give NMixture its site_km2=, or give area= the sites that a cell holds."
+            )
+        return 1 / (self.site_km2 or 1)
+
     def why_no_total(self, survey: Survey, values: Values) -> str | None:
         """Only agreement among visits tells few animals from many that are hard to find."""
+        if reason := super().why_no_total(survey, values):
+            return reason
         abundance, detection = values["abundance"], values["detection"]
         rarely = detection.family.link(detection.mean / _FAR_ALONG_THE_RIDGE)
         many = replace(abundance, eta=abundance.eta + np.log(_FAR_ALONG_THE_RIDGE))
@@ -110,7 +122,7 @@ class RepeatedCounts(ObservationModel):
         )
 
     def doubts(self, survey: Survey, values: Values) -> list[str]:
-        found = [reason] if (reason := self.why_no_total(survey, values)) else []
+        found = super().doubts(survey, values)
         expected = values["abundance"].mean[survey.unit_of_row] * values["detection"].mean
         real, simulated = (
             _discrepancies(survey, y, expected)

@@ -9,7 +9,7 @@ from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.posterior.units import ObservedUnits
 
-_DISTANCES, _BINS = 61, 10
+_DISTANCES = 61
 
 
 @for_each_level
@@ -45,10 +45,7 @@ def detection_function(idata: xr.DataTree, ci_prob: float = 0.9) -> xr.Dataset:
     curve = [np.average(model.chance(r, scale, shape), 0, groups) for r in distances]
     share = summarise(model.share_found(sites.survey, sites.values), ci_prob)
 
-    edges = np.unique([found.inner, *found.far.ravel(), found.outer])
-    if model.bands is None:
-        edges = np.linspace(found.inner, found.outer, _BINS + 1)
-    counts = np.histogram((found.near + found.far)[:, 0] / 2, edges, weights=sites.survey.y)[0]
+    edges, counts = found.edges, found.counts(sites.survey.y)
     present = groups.sum(axis=0).mean() * model.width(edges[:-1], edges[1:])
     result = xr.Dataset(
         {name: ("distance", v) for name, v in summarise(np.array(curve), ci_prob).items()},

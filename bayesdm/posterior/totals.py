@@ -79,7 +79,7 @@ def total(
     """
     check_probability(ci_prob)
     fit = Fit(idata, Options.among(locals()))
-    return _total(fit, summed(fit, new, area, by), ci_prob)
+    return _total(fit, summed(fit, new, area, by), area, ci_prob)
 
 
 @for_each_level
@@ -260,7 +260,7 @@ def indices(
     fit = Fit(idata, Options.among(locals()))
     sums = summed(fit, new, area, by, with_places=True, shares=_checked(quantiles))
     shapes = {name: _shape(fit, sums, name, ci_prob) for name in _SHAPES}
-    return xr.DataTree.from_dict({"total": _total(fit, sums, ci_prob)} | shapes)
+    return xr.DataTree.from_dict({"total": _total(fit, sums, area, ci_prob)} | shapes)
 
 
 _SHAPES = {
@@ -277,7 +277,9 @@ def _checked(quantiles: Sequence[float]) -> list[float]:
     return shares.tolist()
 
 
-def _total(fit: Fit, sums: xr.Dataset, ci_prob: float) -> xr.Dataset:
+def _total(fit: Fit, sums: xr.Dataset, area: float | str | None, ci_prob: float) -> xr.Dataset:
+    if model := fit.observation_model:
+        sums = sums.assign(total=sums["total"] * model.sites_per_area(area is not None))
     result = _summary(fit, sums["total"], ci_prob)
     if np.any(result["mean"] > np.quantile(sums["total"], _SKEWED_MEAN, axis=-1)):
         warn(

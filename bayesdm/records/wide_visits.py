@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ def visits_from_wide(
     *,
     seasons: int | Sequence[int] | None = None,
     per_season: str | Sequence[str] = (),
+    bands: Sequence[float] | None = None,
 ) -> pd.DataFrame:
     """The table that a model of repeated visits takes, from one laid out as for R's unmarked.
 
@@ -38,6 +40,9 @@ def visits_from_wide(
     per_season
         The stems of columns that are numbered by season. A season that a site missed then keeps
         one row for them, with an empty response.
+    bands
+        For `DistanceSampling`: the edges of the bands, which go in "near" and "far". The columns
+        are numbered outwards, and on through any further visits; or are headed like `(0,50]`.
 
     Examples
     --------
@@ -57,6 +62,8 @@ def visits_from_wide(
         wide = wide.set_axis([".".join(filter(None, map(label_key, n))) for n in wide], axis=1)
     if site is not None and site in wide.index.names and site not in wide:
         wide = wide.reset_index(site)
+    if bands is not None:
+        wide = _with_numbered_bands(wide, stems[0], bands)
     numbered = {stem: _numbered_columns(wide, stem, stem == stems[0]) for stem in stems}
     numbers = sorted(numbered[stems[0]])
     for stem, columns in numbered.items():
@@ -70,7 +77,12 @@ def visits_from_wide(
         raise ValueError("per_season needs the seasons, as in seasons=range(1999, 2008).")
     seasons = range(1, seasons + 1) if isinstance(seasons, int) else seasons
     labels = [] if seasons is None else list(seasons)
-    times = _times(numbers, labels, stems[0]) if labels else {n: {"visit": n} for n in numbers}
+    times: dict[int, Any] = {n: {"visit": n} for n in numbers}
+    times = _times(numbers, labels, stems[0]) if labels else times
+    if bands is not None:
+        if labels:
+            raise ValueError("Give seasons or bands, not both. Convert one season at a time.")
+        times = _bands(numbers, bands, stems[0])
     for stem in yearly:
         by_season = _by_season(_numbered_columns(wide, stem, False), labels, stem)
         numbered[stem] = {n: by_season[time["season"]] for n, time in times.items()}
@@ -119,9 +131,36 @@ def _times(numbers: list[int], seasons: list[int], stem: str) -> dict[int, dict[
         if not extra and sorted(own) == numbers:
             return {n: {"season": s, "visit": v} for n, (s, v) in zip(own, times, strict=True)}
     raise ValueError(
-        f"{stem!r} has the columns {listing(numbers)}, which are not equally many visits in each of "
-        f"{listing(seasons)}. Number them from 1, through one season and then the next."
+        f"{stem!r} has the columns {listing(numbers)}, which are not equally many visits in each "
+        f"of {listing(seasons)}. Number them from 1, through one season and then the next."
     )
+
+
+def _with_numbered_bands(wide: pd.DataFrame, stem: str, edges: Sequence[float]) -> pd.DataFrame:
+    """Headings such as `y[0-100]`, or the `(100,200]` of R's `cut`, become `y.1` and `y.2`."""
+    pattern = re.compile(rf"(?:{re.escape(stem)}[._ -]?)?[\[(]([\d.]+) ?[-,] ?([\d.]+)[\])]")
+    hits = {name: hit for name in wide if (hit := pattern.fullmatch(label_key(name)))}
+    ends = {name: (float(hit[1]), float(hit[2])) for name, hit in hits.items()}
+    if ends and sorted(ends.values()) != list(pairwise(edges)):
+        raise ValueError(f"The columns {listing(ends)} are not the bands {listing(edges)}.")
+    return wide.rename(
+        columns={name: f"{stem}.{list(edges).index(far)}" for name, (_, far) in ends.items()}
+    )
+
+
+def _bands(numbers: list[int], edges: Sequence[float], stem: str) -> dict[int, dict[str, float]]:
+    """The visit and the band that each column's number stands for."""
+    bands = list(pairwise(edges))
+    if not bands or len(numbers) % len(bands) or any(near >= far for near, far in bands):
+        raise ValueError(
+            f"{stem!r} has {len(numbers)} columns, which are not the bands between "
+            f"{listing(edges)}. Give every edge in increasing order, the nearest too."
+        )
+    rows = product(range(1, len(numbers) // len(bands) + 1), bands)
+    return {
+        number: {"visit": visit, "near": near, "far": far}
+        for number, (visit, (near, far)) in zip(numbers, rows, strict=True)
+    }
 
 
 def _by_season(columns: dict[int, Any], seasons: list[int], stem: str) -> dict[int, Any]:

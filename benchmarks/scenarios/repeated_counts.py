@@ -18,6 +18,7 @@ layers.source = "layers/*.tif"
 [models.main]
 model = "NMixture"
 site = "plot"
+site_km2 = 1
 abundance = {{ model = "BART", formula = "{FORMULA}" }}
 detection = {{ model = "Logistic", formula = "count ~ day" }}
 """
@@ -39,6 +40,6 @@ def simulate(size, rng):
 
 
 def analyse(seed):
-    model = bd.NMixture(bd.BART(FORMULA), bd.Logistic("count ~ day"), site="plot")
+    model = bd.NMixture(bd.BART(FORMULA), bd.Logistic("count ~ day"), site="plot", site_km2=1)
     fit = model.fit(pd.read_csv("visits.csv"), random_seed=seed, **QUIET)
     return InPython(fit, bd.open_layers("layers/*.tif"))

@@ -60,3 +60,21 @@ def test_columns_are_dealt_to_their_seasons(visit_numbers, season_numbers):
     ]
     with pytest.raises(ValueError, match="not equally many visits"):
         bd.visits_from_wide(wide, "y", seasons=3)
+
+
+@pytest.mark.parametrize(
+    "names", [("y.1", "y.2", "y.3"), ("y[0-50]", "y(50-100]", "y(100-300]"), ("1", "2", "3")]
+)
+def test_columns_are_dealt_to_their_bands(names):
+    wide = pd.DataFrame([[3, 0, 1], [0, 2, 4]], columns=names)[sorted(names, reverse=True)]
+    rows = bd.visits_from_wide(wide, "y", bands=[0, 50, 100, 300])
+    assert rows["y"].tolist() == [3, 0, 1, 0, 2, 4]
+    assert rows[["near", "far"]].to_numpy().tolist() == [[0, 50], [50, 100], [100, 300]] * 2
+    with pytest.raises(ValueError, match="are not the bands"):
+        bd.visits_from_wide(wide, "y", bands=[50, 100, 300])
+
+
+def test_bands_run_on_through_further_visits():
+    wide = pd.DataFrame([[5, 6, 7, 8]], columns=["y1", "y2", "y3", "y4"])
+    rows = bd.visits_from_wide(wide, "y", bands=[0, 50, 100])[["visit", "far", "y"]]
+    assert rows.to_numpy().tolist() == [[1, 50, 5], [1, 100, 6], [2, 50, 7], [2, 100, 8]]

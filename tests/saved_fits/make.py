@@ -40,6 +40,26 @@ MODELS = {
     "maxent": (bd.MaxEnt("seen ~ warmth + soil"), {}),
     "occupancy": (bd.Occupancy(bd.BART("seen ~ site", trees=3), SEEN, site="plot"), {}),
     "hurdle": (bd.Hurdle(bd.BART("count ~ warmth", trees=3), bd.GLM("count ~ year")), {}),
+    "dynamic_occupancy": (
+        bd.DynamicOccupancy(*[bd.BART("seen ~ site", trees=3)] * 3, SEEN, "plot", "round"),
+        {},
+    ),
+    "n_mixture": (
+        bd.NMixture(bd.BART("count ~ site", trees=3), bd.Logistic("count ~ warmth"), "plot", 0.5),
+        {},
+    ),
+    "distance_sampling": (
+        bd.DistanceSampling(
+            *[bd.GLM("count ~ site")] * 2,
+            "plot",
+            key="hazard_rate",
+            distance="east",
+            truncation=1,
+            distance_unit="km",
+            group_size="hours",
+        ),
+        {},
+    ),
     "ensemble": (bd.Ensemble([SEEN, bd.RandomForest("seen ~ year", trees=3)], folds=2), {}),
 }
 
@@ -56,6 +76,7 @@ if __name__ == "__main__":
             "soil": np.array(["clay", "loam", "sand"])[np.digitize(warmth, [-0.5, 0.5]) - 1],
             "site": ["east", "west"] * 30,
             "plot": np.arange(60) % 20,
+            "round": np.arange(60) // 40,
             "east": rng.random(60).round(2),
             "north": rng.random(60).round(2),
             "hours": rng.integers(1, 4, 60),

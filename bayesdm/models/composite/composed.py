@@ -21,6 +21,7 @@ from bayesdm.models.composite.parts import (
 from bayesdm.models.specification import Specification
 from bayesdm.observation.model import ObservationModel
 from bayesdm.posterior.composites import with_components, with_observation_model
+from bayesdm.posterior.contents import observed_group
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,6 +109,11 @@ class ComposedSpecification(Specification):
         if len(model.mapped) == 1:
             whole = fits[model.mapped[0]]
             whole["posterior"].update(posterior)
+            if model.component(model.mapped[0]).is_of_sites:
+                # The part was prepared with a stand-in for its latent states.
+                y = model.statistic(prepared.survey, prepared.survey.y)
+                whole["training"]["response"] = xr.Variable("obs", y)
+                whole["observed_data"] = observed_group(prepared.whole.design.family, y)
             whole.attrs["specification"] = json.dumps(stored.to_dict())
         else:
             whole = assemble_whole(stored, _by_unit(prepared), posterior)

@@ -27,6 +27,9 @@ class NMixture(VisitSpecification):
         A `BART` or a regression with the same response: the count.
     site
         The column that names each visit's site, or several.
+    site_km2
+        The area that one site's animals come from. With it, `total` takes areas in km². With an
+        offset of the log of each site's km², it is 1.
 
     Examples
     --------
@@ -53,10 +56,15 @@ class NMixture(VisitSpecification):
     abundance: Any
     detection: Any
     site: Any = "site"
+    site_km2: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_number("site_km2", 0, strict=True)
 
     @property
     def observation_model(self) -> RepeatedCounts:
-        return RepeatedCounts(site_columns(self.site))
+        return RepeatedCounts(site_columns(self.site), site_km2=self.site_km2)
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +78,7 @@ class DistanceSampling(VisitSpecification):
     Parameters
     ----------
     density
-        A `BART` or a `GLM`, in the family "poisson" (the default) or "negative_binomial".
+        A `BART` or a `GLM`, in the family "negative_binomial" (the default) or "poisson".
     scale
         A `BART` or a `GLM` of the log of the scale, with the same response: the row's count of
         animals, or of groups. The columns of both parts are the same in all rows of a site.

@@ -5,7 +5,7 @@ from scipy import integrate, stats
 
 import bayesdm as bd
 
-PARTS = bd.GLM("count ~ 1"), bd.GLM("count ~ 1")
+PARTS = bd.GLM("count ~ 1", family="poisson"), bd.GLM("count ~ 1")
 LINES = {"survey": "line", "length": "km", "length_unit": "km"}
 EDGES = [0, 40, 100, 200]
 CURVES = {
@@ -59,8 +59,6 @@ def test_bands_are_poisson_counts_of_the_area_that_was_effectively_searched(surv
     expected = stats.poisson.logpmf(table["count"], mean).reshape(-1, 3).sum(axis=1)
     found = bd.log_likelihood(fit)["log_likelihood"]["response"][0, 0]
     np.testing.assert_allclose(found, expected, atol=1e-3)
-    graph = model.build(table)
-    assert np.isfinite(graph.compile_dlogp(mode="FAST_COMPILE")(graph.initial_point())).all()
 
 
 def test_the_sampler_follows_the_posterior_on_a_grid(either_sampler):
@@ -105,6 +103,56 @@ def test_the_density_on_the_ground_is_recovered(design, settings, tmp_path):
     assert abs(curve["observed"] - middles)[1:].max() < 0.15
 
 
+def test_by_default_a_total_is_as_uncertain_as_clumped_counts_make_it():
+    rng = np.random.default_rng(0)
+    counts = rng.negative_binomial(0.3, 0.03, 150)
+    rows = pd.DataFrame({"site": np.repeat(range(150), 2), "near": [0, 100] * 150})
+    near = rng.binomial(counts, 0.6)
+    rows = rows.assign(far=rows["near"] + 100, count=np.ravel([near, counts - near], "F"))
+    model = bd.DistanceSampling(*[bd.GLM("count ~ 1")] * 2, bands=("near", "far"))
+    total = bd.total(model.refit(rows, 0), pd.DataFrame({"km2": [1]}), "km2")
+    assert total["cv"] == pytest.approx(stats.sem(counts) / counts.mean(), rel=0.25)
+
+
+def test_a_survey_without_its_empty_points_gives_no_total():
+    rows = surveyed(density=30)[0].query("count > 0")
+    model = bd.DistanceSampling(*PARTS, distance="r", truncation=200)
+    with pytest.warns(UserWarning, match="found at every site"):
+        fit = model.fit(rows, chains=1, random_seed=0)
+    with pytest.raises(ValueError, match="found at every site"):
+        bd.total(fit, rows[:1], 1)
+    with pytest.raises(ValueError, match="no histories"):
+        bd.check_histories(fit)
+
+
+@pytest.mark.parametrize(("key", "is_doubted"), [("half_normal", False), ("hazard_rate", True)])
+def test_a_detection_function_of_the_wrong_shape_is_pointed_out(key, is_doubted, recwarn):
+    model = bd.DistanceSampling(*PARTS, distance="r", truncation=200, **LINES)
+    model.fit(surveyed("line", key, 500)[0], chains=1, random_seed=0)
+    assert any("do not follow" in str(each.message) for each in recwarn) == is_doubted
+
+
+def test_sites_with_bands_of_their_own_are_plotted_in_the_bands_that_all_share():
+    table = banded(surveyed()[0])
+    expected = table.groupby(table["far"] > 100)["count"].sum()
+    table.loc[1, ["near", "count"]] = 0, table["count"][:2].sum()
+    fit = bd.DistanceSampling(*PARTS, bands=("near", "far")).refit(table[1:], 0, chains=1)
+    np.testing.assert_array_equal(bd.detection_function(fit)["count"], expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.assign(count=t["size"].fillna(0)), "counts each animal twice"),
+        (lambda t: pd.concat([t, t], ignore_index=True), "several counts of nothing"),
+    ],
+)
+def test_rows_that_would_multiply_the_density_are_refused(change, message):
+    model = bd.DistanceSampling(*PARTS, distance="r", truncation=200, group_size="size")
+    with pytest.raises(ValueError, match=message):
+        model.fit(change(surveyed(sizes=True)[0]))
+
+
 def test_units_are_heeded():
     table = banded(surveyed()[0])
     model = bd.DistanceSampling(*PARTS, bands=("near", "far"))
@@ -141,7 +189,8 @@ def test_a_distance_beyond_the_last_band_is_refused():
 
 def test_the_jay_has_unmarkeds_coefficients(shared):
     rows = pd.read_csv(shared / "data/surveys/scrub_jay.csv")
-    parts = bd.GLM("count ~ chaparral + I(elevation / 1000)"), bd.GLM("count ~ chaparral")
+    density = bd.GLM("count ~ chaparral + I(elevation / 1000)", family="poisson")
+    parts = density, bd.GLM("count ~ chaparral")
     fit = bd.DistanceSampling(*parts, bands=("near", "far")).refit(rows, 0, chains=2)
     posterior = fit.posterior.mean(["chain", "draw"])
     found = np.hstack(

@@ -38,10 +38,23 @@ def test_nuts_on_the_graph_agrees_with_our_sampler(visits):
     assert bd.conditional_occupancy(nuts).sizes == {"plot:year": 120}
 
 
-@pytest.mark.parametrize("family", ["gamma", "negative_binomial"])
-def test_a_hurdles_graph_has_the_likelihood_of_its_fit(visits, family):
-    table = visits.assign(kg=visits["seen"] * (1 + visits.index % 5))
-    model = bd.Hurdle(bd.GLM("kg ~ wind + (1|year)"), bd.GLM("kg ~ rain", family=family))
+SITE, WINDY, WET = ["plot", "year"], bd.GLM("kg ~ wind + (1|year)"), bd.GLM("kg ~ rain")
+CLUMPED, FLAT = WET.replace(family="negative_binomial"), bd.GLM("kg ~ 1")
+GROUPS = {"distance": "r", "truncation": 100, "key": "hazard_rate", "group_size": "size"}
+LINES = {"survey": "line", "length": "km", "length_unit": "km"}
+MODELS = {
+    "hurdle of amounts": bd.Hurdle(WINDY, WET.replace(family="gamma")),
+    "hurdle of counts": bd.Hurdle(WINDY, CLUMPED),
+    "repeated counts": bd.NMixture(CLUMPED, FLAT, SITE),
+    "groups about points": bd.DistanceSampling(WET, FLAT, SITE, **GROUPS),
+    "bands along lines": bd.DistanceSampling(WET, FLAT, SITE, (0, 40, 100), distance="r", **LINES),
+}
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_graph_has_the_likelihood_of_its_fit(visits, model):
+    row = visits.index
+    table = visits.assign(kg=visits["seen"] * (1 + row % 5), r=row % 97, size=1 + row % 4, km=2)
     graph, rng = model.build(table), np.random.default_rng(0)
     point = {k: v + rng.normal(0, 0.3, v.shape) for k, v in graph.initial_point().items()}
     values = graph.replace_rvs_by_values(graph.free_RVs)

@@ -77,6 +77,24 @@ def test_a_total_is_given_only_where_the_counts_bound_it():
         bd.total(fit, cells, 1)
 
 
+def test_a_total_over_layers_needs_the_area_of_a_site():
+    visits, layers = counted(np.arange(60) % 7, 0.6), bd.datasets.virtual_landscape((4, 5))
+    with pytest.raises(ValueError, match="site_km2"):
+        bd.total(FLAT.refit(visits, 0, chains=1), layers[["bio1"]])
+    fit = FLAT.replace(site_km2=0.25).refit(visits, 0, chains=1)
+    total, per_site = bd.total(fit, layers[["bio1"]]), bd.predict(fit, visits[:1])["mean"].item()
+    assert total["mean"] / total["area"] == pytest.approx(4 * per_site, rel=1e-4)
+
+
+def test_a_fit_describes_the_counts_that_it_was_given():
+    visits = counted(np.arange(60) % 7, 0.6)
+    fit, counts = FLAT.refit(visits, 0, chains=1), visits["count"]
+    described = f"with mean {counts.mean():.3g}, and {(counts == 0).sum()} zeros"
+    assert described in bd.summary(fit).facts["Data"]
+    sums = counts.groupby(visits["site"]).sum()
+    np.testing.assert_array_equal(fit["observed_data"]["response"], sums)
+
+
 def test_clumped_animals_are_pointed_out():
     visits = counted(np.random.default_rng(0).negative_binomial(0.5, 0.1, 80), 0.5)
     with pytest.warns(UserWarning, match="Sites differ more"):
