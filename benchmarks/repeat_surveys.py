@@ -111,7 +111,11 @@ def surveys():
         parts = part("count ~ chaparral + elevation"), bd.GLM("count ~ chaparral")
         return bd.DistanceSampling(*parts, bands=("near", "far"))
 
-    return {"crossbill": (crossbill, seasons), "mallard": (mallard, counts), "jay": (jay, distances)}
+    return {
+        "crossbill": (crossbill, seasons),
+        "mallard": (mallard, counts),
+        "jay": (jay, distances),
+    }
 
 
 IN_R = """
@@ -126,13 +130,14 @@ result <- list(seconds = seconds, draws = unclass(cbind(fit$beta.samples, fit$al
 """
 PEERS = {
     "crossbill": """spOccupancy::tPGOcc(~ elevation + forest, ~ day, list(y = wide(d$seen),
-        occ.covs = as.list(covs[c("elevation", "forest")]), det.covs = list(day = wide(z(d$day))))""",
+        occ.covs = as.list(covs[c("elevation", "forest")]),
+        det.covs = list(day = wide(z(d$day))))""",
     "mallard": """spAbundance::NMix(~ length + elevation + forest, ~ intensity + date,
         list(y = wide(d$count), abund.covs = covs,
         det.covs = list(intensity = wide(d$intensity), date = wide(d$date)))""",
     "jay": """spAbundance::DS(~ chaparral + elevation, ~ chaparral, list(y = wide(d$count),
-        covs = covs, dist.breaks = 0:3 / 10, offset = pi * 0.3^2), transect = "point",
-        family = "NB"""",
+        covs = covs, dist.breaks = 0:3 / 10, offset = pi * 0.3^2), family = "NB",
+        transect = 'point'""",
 }
 
 
