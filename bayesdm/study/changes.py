@@ -2,18 +2,20 @@
 
 import warnings
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.dimensions import years_of
+from bayesdm.geo.dimensions import extra_dims, years_of
 from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.study.periods import last_label, last_period
+from bayesdm.study.periods import along_time, each_period, last_period
 from bayesdm.study.places import cells_in_range
+from bayesdm.study.range_changes import pooled_dims
 from bayesdm.study.sources import noise_by_step
 from bayesdm.support.labels import layer_levels
 
@@ -21,15 +23,21 @@ from bayesdm.support.labels import layer_levels
 def shelf_life(
     out: Output,
     idata: xr.DataTree,
+    present: xr.Dataset | None,
     layers: xr.Dataset,
-    section: schema.ShelfLife,
+    projection: schema.Projection,
     options: RunOptions,
 ) -> None:
+    """`present` is the map of the training layers, if that is on the same cells."""
+    section: Any = projection.shelf_life
+    layers = along_time(layers)
+    pool = [dim for dim in pooled_dims(projection, layers) if dim in layers.dims and dim != "time"]
+    if len(pool) > 1:
+        layers, pool = layers.stack(member=pool, create_index=False), ["member"]
     noise = {name: noise_by_step(sd, layers) for name, sd in section.env_noise.items()}
     shared = options.some("ci_prob", "random_seed")
-    forecast = out.noted(
-        partial(bd.forecast, idata), time="time", env_noise=noise or None, **shared
-    )
+    shared |= {"time": "time", "env_noise": noise or None, "ensemble": pool[0] if pool else None}
+    forecast = out.noted(partial(bd.forecast, idata), **shared)
     rule = section.given("threshold", "min_run", "response_scale", "within_range", "origin")
     horizon = out.noted(bd.shelf_life, **rule)
 
@@ -45,15 +53,18 @@ def shelf_life(
     stated = ("threshold", "min_run", "interval", "within_range", "origin", "origin_rule")
     years = _fractional_years(layers["time"])
     out.note(**{name: result.attrs[name] for name in stated}, response_scale=section.response_scale)
-    out.note(at=last_label(shown), first=years.min().item(), last=years.max().item())
-    life = last_period(shown)
+    out.note(first=years.min().item(), last=years.max().item())
+    out.note(members=layers.sizes[pool[0]] if pool else 1)
     # Where a species is plainly absent, a forecast is precise for ever, and of no interest.
-    start = last_period(layers.isel(time=0)).sel(x=life["x"], y=life["y"]).compute()
+    start = layers.isel(time=0) if present is None else last_period(present)
     with warnings.catch_warnings(action="ignore"):  # The forecast has given them.
+        start = start.sel(x=shown["x"], y=shown["y"], method="nearest").compute()
         inside = cells_in_range(idata, start, options)
-    is_of_range = inside is not None and bool(inside.any())
-    out.note(is_of_range=is_of_range)
-    out.note(**_how_it_ends(life.where(inside) if is_of_range else life, years.min()))
+    if is_of_range := inside is not None and bool(inside.any()):
+        shown = shown.where((inside.mean(extra_dims(inside)) >= 0.5).variable)
+    out.note(is_of_range=is_of_range, is_of_present_range=present is not None)
+    ends = {label: _how_it_ends(life, years.min()) for label, life in each_period(shown).items()}
+    out.note(scenarios=ends)
 
 
 def _fractional_years(time: xr.DataArray) -> np.ndarray:

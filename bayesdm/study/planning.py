@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
+from bayesdm.forecasting.ranges.futures import at_a_rate
 from bayesdm.geo.crs import layers_crs
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.layers import ensure_layers
@@ -19,6 +20,7 @@ from bayesdm.study.checks import Checks
 from bayesdm.study.mistakes import INPUT_ERRORS, Mistakes
 from bayesdm.study.models import parts_of, specifications
 from bayesdm.study.names import file_names
+from bayesdm.study.periods import along_time, in_order_of_time, last_period
 from bayesdm.study.plan import Plan
 from bayesdm.study.reading import parse_study, read_text
 from bayesdm.study.records import background_design, described, read_species, wanted_species
@@ -169,7 +171,7 @@ def _open_projection(plan: Plan, name: str, section: schema.Projection, mistakes
     layers = _rasters(section, partial(_transferred, plan), mistakes, *key)
     if layers is None or plan.layers is None:
         return
-    layers = ensure_layers(layers, layers_crs(plan.layers))
+    layers = in_order_of_time(ensure_layers(layers, layers_crs(plan.layers)))
     with mistakes.at(*key, "unchanged"):
         require_names(section.unchanged, plan.layers, "layer")
         if section.unchanged:
@@ -179,16 +181,26 @@ def _open_projection(plan: Plan, name: str, section: schema.Projection, mistakes
                 layers = _with_region(plan, layers, region)
         layers = with_legends(layers, legends(plan.layers))
         plan.projections[name] = with_fixed(layers, section.fixed)
-    if section.shelf_life and "time" not in extra_dims(layers):
-        mistakes.add(
-            (*key, "shelf_life"),
-            "A shelf life needs layers for several years, as in "
-            'source = { 2030 = "2030/*.tif", 2050 = "2050/*.tif" }.',
-        )
-    elif section.shelf_life:
-        for predictor, sd in section.shelf_life.env_noise.items():
-            with mistakes.at(*key, "shelf_life", "env_noise", predictor):
-                noise_by_step(sd, layers)
+    _check_range_change(section, plan.layers, layers, mistakes, *key)
+    if section.shelf_life:
+        with mistakes.at(*key, "shelf_life"):
+            dated = along_time(layers)
+            for predictor, sd in section.shelf_life.env_noise.items():
+                with mistakes.at(*key, "shelf_life", "env_noise", predictor):
+                    noise_by_step(sd, dated)
+
+
+def _check_range_change(
+    section: schema.Projection, now: xr.Dataset, later: xr.Dataset, mistakes: Mistakes, *key: str
+) -> None:
+    with mistakes.at(*key, "pool"):
+        require_names(section.pool or (), extra_dims(later), "dimension")
+    for role, layer in section.given("barriers", "elevation").items():
+        with mistakes.at(*key, role):
+            require_names([layer], [*later, *now], "layer")
+    if (rate := section.dispersal_km_per_year) is not None:
+        with mistakes.at(*key, "dispersal_km_per_year"):
+            at_a_rate(rate, section.dispersal_km, section.start_year, last_period(now), later)
 
 
 def _transferred(plan: Plan, section: schema.Projection) -> xr.Dataset:

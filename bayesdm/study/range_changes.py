@@ -1,6 +1,7 @@
-"""The step of a study that compares the present range with those of a projection."""
+"""The steps of a study that measure the present range, and compare it with those projected."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +13,8 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.forecasting.ranges.estimates import DECLINES
-from bayesdm.forecasting.ranges.futures import DISPERSAL, dispersal_name, period_dim, period_order
-from bayesdm.geo.dimensions import extra_dims
+from bayesdm.forecasting.ranges.futures import DISPERSAL, dispersal_name, period_dim
+from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps
 from bayesdm.study.options import RunOptions
@@ -21,18 +22,19 @@ from bayesdm.study.outputs import Output
 from bayesdm.study.periods import (
     each_period,
     file_suffixes,
+    final_labels,
     last_label,
     last_period,
     period_labels,
     spread_positions,
 )
-from bayesdm.support.labels import require_names
 
 NONE, UNLIMITED = dispersal_name(0), dispersal_name(np.inf)
 _DISPERSAL_KEYS = ("dispersal_km", "dispersal_km_per_year", "start_year")
 # The keys of a projection that this step reads.
 RANGE_KEYS = (*_DISPERSAL_KEYS, "pool", "barriers", "elevation")
 MOST_FINAL_MAPS, MOST_EARLIER_MAPS = 6, 4
+_MOST_STEPS_IN_A_TABLE = 12
 _CLIMATE_MODELS = ("gcm", "model", "climate_model")
 _COMPASS = (
     "north",
@@ -47,13 +49,23 @@ _COMPASS = (
 _MAPS = ("gained", "lost", "kept", "fate", "agreement")
 # Beyond so many cells in all the maps of a projection, its periods are taken one at a time.
 _MOST_CELLS_AT_ONCE = 2**24
+# Cells. An extent of occurrence needs the whole range of every draw in memory.
+_MOST_IN_A_HULL = 2**21
 
 
 def pooled_dims(section: schema.Projection, layers: xr.Dataset) -> list[str]:
     if section.pool is None:
         return [name for name in _CLIMATE_MODELS if name in layers.dims]
-    require_names(section.pool, extra_dims(layers), "dimension")
     return section.pool
+
+
+def range_size(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
+    """The area of occupancy and the extent of occurrence of the present range."""
+    if "spatial_ref" in layers.coords and layers.sizes["y"] * layers.sizes["x"] <= _MOST_IN_A_HULL:
+        shared = options.some("threshold", "ci_prob", "random_seed")
+        with warnings.catch_warnings(action="ignore"):  # The map has given them.
+            sizes = out.noted(bd.range_size, center=True, **shared)(idata, last_period(layers))
+        out.note(rows=out.table(_areas(sizes)))
 
 
 def range_change(
@@ -66,10 +78,9 @@ def range_change(
     options: RunOptions,
 ) -> None:
     """`not_blank` has the labels of the steps that have a map."""
-    pool, after = pooled_dims(section, after), _in_order(after, not_blank)
+    pool, after = pooled_dims(section, after), _without_blanks(after, not_blank)
     steps = after.isel(dict.fromkeys(pool, 0), drop=True)
-    period = period_dim(steps)
-    final = period_labels(steps.isel({period: [-1]}) if period else steps)
+    period, final = period_dim(steps), final_labels(steps)
     suffixes = file_suffixes(period_labels(steps)[:-1], steps)
     earlier = [label for label in suffixes if label not in final]
     drawn = {"": _some(final, MOST_FINAL_MAPS), "-steps": _some(earlier, MOST_EARLIER_MAPS)}
@@ -99,11 +110,14 @@ def range_change(
     rows = [{"after_at": key[0], "dispersal": key[1]} | summary[key] for key in in_order]
     out.table(pd.DataFrame(rows), "-summary")
     out.table(areas[last_label(steps)])
-    out.note(summary=rows, dispersal=main, before_at=last_label(before))
+    shown = [*_some(earlier, MOST_EARLIER_MAPS if len(final) == 1 else 0), *final]
+    shown = list(suffixes) if len(suffixes) <= _MOST_STEPS_IN_A_TABLE else shown
+    out.note(summary=[row for row in rows if row["after_at"] in shown])
+    out.note(is_abridged=len(shown) < len(suffixes), dispersal=main, before_at=last_label(before))
     out.note(areas={label: areas[label].to_dict("records") for label in final})
     # A table of many species has room for one scenario, which is the worst.
     worst = min(final, key=lambda label: summary[label, main]["percent"] or 0)
-    out.note(rows=areas[worst].to_dict("records"))
+    out.note(worst={name: summary[worst, name] for name in by_dispersal})
     out.note(pooled={dim: after.sizes[dim] for dim in pool})
     if variances:
         _note_variances(out, xr.concat(variances, period) if period else variances[0])
@@ -114,13 +128,12 @@ def range_change(
     _draw(out, previews, drawn, options)
 
 
-def _in_order(after: xr.Dataset, not_blank: list[str]) -> xr.Dataset:
-    """From the first period to the last, and without earlier steps of a series that are blank."""
+def _without_blanks(after: xr.Dataset, not_blank: list[str]) -> xr.Dataset:
+    """Without the earlier steps of a series that are blank."""
     dims, labels = extra_dims(after), period_labels(after)
-    if len(dims) == 1:
-        after = after.isel({dims[0]: [label in (*not_blank, labels[-1]) for label in labels]})
-    period = period_dim(after)
-    return after.isel({period: period_order(after)}) if period else after
+    if len(dims) != 1:
+        return after
+    return after.isel({dims[0]: [label in (*not_blank, labels[-1]) for label in labels]})
 
 
 @dataclass(frozen=True)
@@ -190,11 +203,15 @@ def _summary(step: xr.Dataset) -> dict[str, Any]:
     others = [*(f"decline_{percent}" for percent in DECLINES), "left_out_km2", "extrapolated"]
     row |= {name: net[name] for name in others}
     found = {name: None if value.isnull() else value.item() for name, value in row.items()}
-    return found | {"heading": _heading(found["shift_east_km"], found["shift_north_km"])}
+    return found | {"heading": _heading(found)}
 
 
-def _heading(east: float | None, north: float | None) -> str:
-    if east is None or north is None or east == north == 0:
+def _heading(row: dict[str, Any]) -> str:
+    """Blank unless the interval of a shift to the east or the north excludes zero."""
+    names = ("shift_east_km", "shift_north_km")
+    east, north = (row[name] for name in names)
+    ends = [(row[f"{name}_lower"], row[f"{name}_upper"]) for name in names]
+    if not (east or north) or all(low is not None and low <= 0 <= high for low, high in ends):
         return ""
     return _COMPASS[round(math.degrees(math.atan2(east, north)) / 45) % len(_COMPASS)]
 
@@ -207,8 +224,9 @@ def _trend(by_dispersal: dict[str, xr.Dataset]) -> xr.Dataset:
 
 def _note_variances(out: Output, shares: xr.DataArray) -> None:
     out.table(shares.to_dataframe().reset_index(), "-variance")
-    last = shares.isel({dim: -1 for dim in shares.dims if dim != "source"})
-    out.note(variance=last.to_series().dropna().to_dict())
+    ends = {dim: step_labels(shares, dim)[-1] for dim in shares.dims if dim != "source"}
+    last = shares.isel(dict.fromkeys(ends, -1))
+    out.note(variance=last.to_series().dropna().to_dict(), variance_at=", ".join(ends.values()))
 
 
 def _preview(maps: xr.Dataset) -> xr.Dataset:

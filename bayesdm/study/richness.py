@@ -17,7 +17,14 @@ from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import Output
-from bayesdm.study.periods import each_period, file_suffixes, last_label, last_period, period_labels
+from bayesdm.study.periods import (
+    each_period,
+    file_suffixes,
+    final_labels,
+    last_label,
+    last_period,
+    period_labels,
+)
 from bayesdm.study.places import where_highest
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.steps import Outcome, Steps
@@ -126,7 +133,8 @@ def _change(
         averages.append({"step": label, "lost": lost, "gained": gained, "net": net})
         medians[label] = _ranked_cells(shown)["median"]
     _describe(out, result, shown, options)
-    out.note(at=last_label(after))
+    finals = [medians[label] | {"at": label} for label in final_labels(after) if label in medians]
+    out.note(at=last_label(after), finals=sorted(finals, key=lambda row: row["mean"]))
     if earlier:
         out.note(by_step=out.table(pd.DataFrame(averages), "-steps"), median_by_step=medians)
 

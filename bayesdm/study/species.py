@@ -28,7 +28,7 @@ from bayesdm.study.one_pass import WITHOUT_FIELD, OnePass, field_map, part_map
 from bayesdm.study.options import RunOptions
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.quantities import total_of, years_of_rows
-from bayesdm.study.range_changes import RANGE_KEYS, range_change
+from bayesdm.study.range_changes import RANGE_KEYS, range_change, range_size
 from bayesdm.study.sources import legends
 from bayesdm.study.steps import Place, Steps, collected_warnings
 from bayesdm.study.training import surveyed_sites, training_table
@@ -238,6 +238,8 @@ class SpeciesStudy:
             main.run(place, needs, work, layers, name, options, file=f"partial-{file}")
         if shared.has_range:
             main.run(("range",), needs, mapping.range_map, shared, options)
+        if shared.has_range and self.plan.projections:
+            main.run(("range size",), needs, range_size, layers, options)
         if wanted.limiting_factor and ranking:
             main.run(("limiting factor",), needs, mapping.limiting_factor, layers, options)
         if wanted.novelty and ranking:
@@ -302,6 +304,7 @@ class SpeciesStudy:
     def _project(self, main: _Fitted, name: str, limits: Limits) -> None:
         plan, options, layers = self.plan, self.options, self.plan.projections[name]
         folder = f"projections/{file_names(plan.projections)[name]}"
+        section = plan.study.projections[name]
 
         def run(step: str, needs: Any, work: Callable[..., None], *arguments: Any) -> None:
             needs = [self._summaries, self.digests.projections[name], needs]
@@ -322,12 +325,13 @@ class SpeciesStudy:
         if self.steps.outcome.get(main.name, "range") and plan.shares_cells(name):
             projected = self.steps.outcome.get(main.name, "projection", name, "map")
             not_blank = list(projected.facts.get("beyond_by_step", ())) if projected else []
-            section = plan.study.projections[name]
             needs = [self.digests.layers, not_blank, section.given(*RANGE_KEYS)]
             compared = plan.mapped, layers, section, not_blank
             run("range change", needs, range_change, *compared, options)
-        if life := plan.study.projections[name].shelf_life:
-            run("shelf life", life.given(), changes.shelf_life, layers, life, options)
+        if section.shelf_life:
+            present = plan.mapped if plan.shares_cells(name) else None
+            needs = [self.digests.layers, section.shelf_life.given(), section.pool]
+            run("shelf life", needs, changes.shelf_life, present, layers, section, options)
 
     def _compare(self, fits: dict[str, _Fitted], table: pd.DataFrame, digest: str) -> None:
         section: Any = self.plan.study.validation

@@ -8,14 +8,17 @@ import pandas as pd
 import bayesdm as bd
 from bayesdm.geo.area import Area
 from bayesdm.geo.coordinates import point_coordinates
+from bayesdm.geo.crs import layers_crs
 from bayesdm.geo.extraction import points_on_grid
 from bayesdm.geo.grid import Grid
 from bayesdm.records.meaning import AREA_COLUMN
 from bayesdm.records.occurrences import leave_out
+from bayesdm.records.placing import layers_by_year, record_rows, unwanted_records
 from bayesdm.study import schema
 from bayesdm.study.calls import Calls
 from bayesdm.study.plan import Plan
 from bayesdm.study.records import occurrences
+from bayesdm.support.warning import held_warnings
 
 
 def training_table(plan: Plan, species: str, rows: pd.DataFrame, calls: Calls) -> pd.DataFrame:
@@ -46,6 +49,7 @@ def _from_occurrences(
 ) -> pd.DataFrame:
     seed = plan.study.random_seed
     records = _within_area(plan, occurrences(rows, section))
+    sizes = _recorded_size(plan, records, section)
     if section.thin_km:
         is_dated = "year" in records and plan.layers is not None and "time" in plan.layers
         thin = calls.noted(bd.thin_records, distance_km=section.thin_km, by_year=is_dated)
@@ -56,7 +60,27 @@ def _from_occurrences(
             plan, occurrences(plan.surveys[species], plan.study.survey)
         )
     join = calls.noted(bd.training_table, background=plan.background, **options)
-    return join(records, plan.layers, random_seed=seed)
+    table = join(records, plan.layers, random_seed=seed)
+    table.attrs |= sizes
+    return table
+
+
+def _recorded_size(
+    plan: Plan, records: pd.DataFrame, section: schema.Occurrences
+) -> dict[str, Any]:
+    """The AOO and EOO of the usable records, before thinning takes 2 km squares from them."""
+    layers: Any = plan.layers
+    if (crs := layers_crs(layers)) is None:
+        return {}
+    design = plan.background or bd.Background()
+    unwanted = unwanted_records(records, Grid.of(layers), design, section.max_uncertainty_km)
+    with held_warnings():  # The training table gives them.
+        usable, _ = record_rows(records, *layers_by_year(layers, records), False, unwanted, None)
+        found = usable.loc[usable["presence"] == 1] if "presence" in usable else usable
+        if found.empty:
+            return {}
+        places = pd.DataFrame({axis: found[axis].to_numpy() for axis in "xy"})
+        return {"recorded_size": bd.recorded_range_size(places, crs).to_series().to_dict()}
 
 
 def _with_background(plan: Plan, rows: pd.DataFrame) -> pd.DataFrame:

@@ -4,11 +4,14 @@ import itertools
 
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 import bayesdm as bd
 from bayesdm.geo.geometry import cell_area_km2
+from bayesdm.posterior.fit import Fit
 from bayesdm.study import range_changes
+from bayesdm.study.periods import final_labels, in_order_of_time
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -32,9 +35,8 @@ def futures(project):
 
 
 @pytest.mark.usefixtures("no_figures")
-@pytest.mark.parametrize("most_cells", [10**6, 1])
-def test_a_study_pools_climate_models(project, futures, monkeypatch, most_cells):
-    monkeypatch.setattr(range_changes, "_MOST_CELLS_AT_ONCE", most_cells)
+def test_a_study_pools_climate_models_a_period_at_a_time(project, futures, monkeypatch):
+    monkeypatch.setattr(range_changes, "_MOST_CELLS_AT_ONCE", 1)
     analyses = project.MAP_ONLY.replace("range_map = false", "")
     project.write(project.DATA, analyses, MODEL, "dispersal_km = 60")
     assert (result := project.run()).exit_code == 0, result.stderr
@@ -61,3 +63,47 @@ def test_a_study_pools_climate_models(project, futures, monkeypatch, most_cells)
     lost = (cell_area_km2(maps) * (1 - maps["agreement"]).where(maps["fate"].isin([0, 2]))).sum()
     table = pd.read_csv(folder / "range-change.csv", index_col="change")
     assert_allclose(table.loc["lost", "mean_km2"], lost, rtol=1e-4)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_shelf_life_pools_climate_models_and_counts_the_range(project, futures):
+    analyses = project.MAP_ONLY.replace("range_map = false", "")
+    project.write(project.DATA, analyses, MODEL, "shelf_life = { threshold = 0.2, min_run = 1 }")
+    assert (result := project.run()).exit_code == 0, result.stderr
+    fit, now = bd.load(project.out / "glm/fit.nc"), bd.open_layers(project.folder / "layers")
+    forecast = bd.forecast(fit, futures, time="period", ensemble="gcm")
+    lasts = bd.shelf_life(forecast, threshold=0.2, min_run=1)["horizon"].isnull()
+    best, worst = lasts.where(bd.range_map(fit, now)["in_range"] == 1).mean(["y", "x"]).values
+    assert 0 < worst < best < 1
+    assert abs(best - lasts.where(now["bio1"].notnull())[0].mean()) > 0.1
+    assert (
+        f"in {worst:.0%} of the cells that suit the species now for ssp2 ({best:.0%} for ssp1)"
+        in project.opening
+    )
+    aoo, eoo = bd.recorded_range_size(project.records, crs=4326).values
+    modelled = bd.range_size(fit, now)["mean"].values
+    assert aoo > 4 * Fit(fit).y.sum()
+    assert f"squares {aoo:,.0f} {modelled[0]:,.0f}" in project.prose
+    assert f"polygon {eoo:,.0f} {modelled[1]:,.0f}" in project.prose
+
+
+@pytest.mark.parametrize(
+    ("periods", "final"),
+    [
+        (["2081-2100", "2041-2060"], ["2081-2100"]),
+        (["far", "near"], ["far", "near"]),
+        (["2050", "today"], ["2050", "today"]),
+    ],
+)
+def test_the_headline_is_of_the_latest_period_or_of_all(periods, final):
+    layers = xr.Dataset({"heat": ("period", [1, 2])}, {"period": periods})
+    assert final_labels(in_order_of_time(layers)) == final
+
+
+def test_mistakes_in_dispersal_are_found_before_the_fit(project):
+    keys = 'barriers = "sea"\npool = ["gmc"]\ndispersal_km_per_year = 1'
+    model = MODEL.replace("cmip/{gcm}/{scenario}_{period}", "layers")
+    found = project.mistakes(project.DATA, model, keys)
+    assert "no layer 'sea'" in found["projections.cmip.barriers"]
+    assert "no dimension 'gmc'" in found["projections.cmip.pool"]
+    assert "start_year" in found["projections.cmip.dispersal_km_per_year"]

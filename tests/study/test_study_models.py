@@ -48,7 +48,7 @@ def test_a_hurdle_gives_its_parts_its_field_and_its_index(project):
     assert (
         band(project, "cod/map-presence.tif").max() <= 1 < band(project, "cod/map-amount.tif").min()
     )
-    assert "The spatial field is held fixed" in project.prose
+    assert "A field without a time is held fixed" in project.prose
     assert f"Of these, {(table['kg'] > 0).sum()} are above zero" in project.opening
     assert "the mean probability of presence" in project.prose
     assert "the expected kg where present" in project.prose

@@ -131,7 +131,7 @@ def test_the_report_opens_with_what_the_files_hold(study):
         f"was {folds['bart'].mean():.2f} ± {folds['bart'].sem():.2f}",
         "results are from the model “bart”",
         f"covers {float(f'{km2:.3g}'):,.0f} km² (80% interval",
-        f"loses {lost:.0%} of its area",
+        f"and \N{MINUS SIGN}{lost:.0%} (80% interval",
         f"{round(100 * beyond, 1):g}% of cells have conditions beyond the training data",
         "for 2090, against",
         "does not correct for sampling effort",

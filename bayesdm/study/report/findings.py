@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bayesdm.plot.names import sentence
-from bayesdm.study.report.range_changes import change_of_range
+from bayesdm.study.report.range_changes import change_of_range, shelf_life
 from bayesdm.study.report.results import Facts, Results, Statement
 from bayesdm.study.report.wording import (
     count,
@@ -296,7 +296,7 @@ def _projections(results: Results) -> Iterator[Statement]:
                 f"In the projection {quote(name)}, {text[0].lower()}{text[1:]}", "projections"
             )
         if life := results.facts("projection", name, "shelf life"):
-            yield Statement(_shelf_life(name, life), "projections")
+            yield Statement(shelf_life(name, life), "projections")
 
 
 def beyond_the_range(results: Results, projection: str | None = None) -> str:
@@ -320,22 +320,6 @@ def worst_step(map_facts: Facts) -> tuple[str, float]:
     """The label of the step with most cells beyond the training range, and their share."""
     steps = map_facts.get("beyond_by_step") or {"": map_facts["beyond"]}
     return max(steps.items(), key=lambda step: step[1])
-
-
-def _shelf_life(name: str, life: Facts) -> str:
-    causes, scenario = life["causes"], f" for {life['at']}" if life["at"] else ""
-    lasting = whole_percent(causes.get("not reached", 0))
-    text = f"The forecast {quote(name)}{scenario} stays useful to {life['last']:g}"
-    text += f" in {lasting} of cells"
-    if life["at_once"]:
-        text += f". In {percent(life['at_once'])} it is of no use even for {life['first']:g}"
-    if life["horizon"] is not None:
-        text += f". In half of the others it ends by {life['horizon']:g}"
-    if not (causes.get("width") or causes.get("range")):
-        return f"{text}."
-    is_width = causes.get("width", 0) >= causes.get("range", 0)
-    cause = "too wide an interval" if is_width else "a predictor beyond its training range"
-    return f"{text}. The usual cause is {cause}."
 
 
 def shelf_life_rule(life: Facts) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesdm.study.range_changes import NONE
 from bayesdm.study.report.doubts import doubts, grave_doubts
 from bayesdm.study.report.results import Facts, Results
 
@@ -33,10 +34,12 @@ def overview_row(results: Results, rank: int) -> dict[str, Any]:
         **_estimate("total", totals[-1] if totals else {}),
     }
     for name in results.plan.projections:
-        areas = results.range_change(name)
-        before = areas["before"]["mean_km2"] if areas else 0
-        net = {end: areas["net"][f"{end}_km2"] / before for end in _ENDS} if before else {}
-        row |= _estimate(f"net_change_{name}", net)
+        facts = results.facts("projection", name, "range change")
+        for suffix, dispersal in {"": facts.get("dispersal"), "_no_dispersal": NONE}.items():
+            found = facts.get("worst", {}).get(dispersal, {})
+            percents = {key: found.get(f"percent{end}") for key, end in _ENDS.items()}
+            net = {key: value / 100 for key, value in percents.items() if value is not None}
+            row |= _estimate(f"net_change_{name}{suffix}", net)
     return row | {"doubts": len(doubts(results)), "failed": "; ".join(outcome.failures)}
 
 

@@ -1,9 +1,9 @@
-"""What a report says of the change of range in a projection."""
+"""What a report says of a projection: the change of range, and the shelf life."""
 
 import math
 
 from bayesdm.study.report.results import Facts, Results
-from bayesdm.study.report.wording import series, whole_percent
+from bayesdm.study.report.wording import percent, quote, series, whole_percent
 
 _MOST_SCENARIOS = 4
 
@@ -24,6 +24,29 @@ def change_of_range(results: Results, projection: str) -> str:
     if (members := math.prod(facts["pooled"].values())) > 1:
         text += f" The estimates pool {members} climate models."
     return " ".join(_net_changes(results, rows) for rows in shown) + text
+
+
+def shelf_life(name: str, life: Facts) -> str:
+    """In the scenario where the forecast lasts least, and how far it does in the best."""
+    lasting = {at: one["causes"].get("not reached", 0) for at, one in life["scenarios"].items()}
+    worst, best = (end(lasting, key=lasting.__getitem__) for end in (min, max))
+    ends, where = life["scenarios"][worst], "the mapped cells"
+    if life["is_of_range"]:
+        when = "now" if life["is_of_present_range"] else f"in {life['first']:g}"
+        where = f"the cells that suit the species {when}"
+    text = f"The forecast {quote(name)} stays useful to {life['last']:g}"
+    text += f" in {whole_percent(lasting[worst])} of {where}{f' for {worst}' if worst else ''}"
+    if best != worst:
+        text += f" ({whole_percent(lasting[best])} for {best})"
+    if ends["at_once"]:
+        text += f". In {percent(ends['at_once'])} it is of no use even for {life['first']:g}"
+    if ends["horizon"] is not None:
+        text += f". In half of the others it ends by {ends['horizon']:g}"
+    width, beyond = (ends["causes"].get(cause, 0) for cause in ("width", "range"))
+    if not (width or beyond):
+        return f"{text}."
+    cause = "too wide an interval" if width >= beyond else "a predictor beyond its training range"
+    return f"{text}. The usual cause is {cause}."
 
 
 def _net_changes(results: Results, rows: list[Facts]) -> str:

@@ -233,11 +233,6 @@ class Results:
         rows = self.outcome.records["comparison",].facts["by_fold"]
         return pd.Series([row[score] for row in rows if row["model"] == self.main]).sem()
 
-    def range_change(self, projection: str) -> dict[str, Facts]:
-        """The areas of each change, such as "lost", in the scenario that loses most."""
-        rows = self.facts("projection", projection, "range change").get("rows", ())
-        return {row["change"]: row for row in rows}
-
 
 def _with_members(fit: Facts) -> Iterator[Facts]:
     yield fit
