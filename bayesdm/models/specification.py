@@ -188,7 +188,8 @@ class Specification(Settings, ABC):
 
     def fit_each(self, tables: Subtables, sampling: Sampling) -> xr.DataTree:
         """The fits of all the species or levels, which by default are separate."""
-        return fit_levels(self.alike_for(known_responses(tables)).fit_with, tables, sampling)
+        alike = self.alike_for(known_responses(tables.all_responses))
+        return fit_levels(alike.fit_with, tables, sampling)
 
     def alike_for(self, responses: pd.Series) -> Self:
         """The model, with whatever it would choose from a response chosen once for all levels."""

@@ -133,9 +133,9 @@ class WideTable:
         return table
 
 
-def known_responses(tables: Subtables) -> pd.Series:
+def known_responses(responses: pd.Series) -> pd.Series:
     """Those of all levels, from which a model makes the choices that all will share."""
-    responses = tables.all_responses.dropna()
+    responses = responses.dropna()
     if responses.dtype.kind in "iuf":
         return responses[~is_nodata_code(responses.to_numpy(float))]
     return responses

@@ -9,6 +9,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.geo.grid import Grid
+from bayesdm.models.subtables import known_responses
 from bayesdm.study import fingerprints, schema
 from bayesdm.study.sources import Sources
 
@@ -54,6 +55,17 @@ class Plan:
     @property
     def main_model(self) -> str:
         return self.study.main_model or next(iter(self.study.models))
+
+    def settle_families(self, species: list[pd.DataFrame]) -> None:
+        """Choose each default once, or a rare species' cover would be fitted as presences."""
+        for name, model in self.models.items() if len(species) > 1 else ():
+            # Occurrences make their own `presence`, whatever their file holds under that name.
+            is_made = self.study.occurrences and model.response == "presence"
+            if is_made or model.response not in species[0] or isinstance(model, bd.Community):
+                continue
+            responses = known_responses(pd.concat(rows[model.response] for rows in species))
+            if responses.dtype.kind in "iuf" and len(responses):
+                self.models[name] = model.alike_for(responses)
 
     def digests(self) -> Digests:
         outlines = list(map(fingerprints.of_polygons, self.outlines))

@@ -55,6 +55,7 @@ def run_study(
     notes: list[str] = []
     with collected_warnings(notes):
         plan, rows = plan_study(path)
+        plan.settle_families(list(rows.values()))
     out = out or Path("results", file_names([plan.name])[plan.name])
     folder = Folder(out.absolute(), plan.sources.opened)
     with folder.claimed(plan.name, plan.path, overwrite):

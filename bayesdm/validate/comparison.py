@@ -147,7 +147,8 @@ def _by_level(models: Mapping[str, Specification], arguments: dict[str, Any]) ->
     table, folds = arguments["table"], arguments["folds"]
     response = next(iter(models.values())).response
     tables = subtables(table, response, arguments["by"], arguments["species"])
-    alike = {name: model.alike_for(known_responses(tables)) for name, model in models.items()}
+    responses = known_responses(tables.all_responses)
+    alike = {name: model.alike_for(responses) for name, model in models.items()}
     communities = {name: model for name, model in alike.items() if isinstance(model, Community)}
     shared = SiteFolds.of(communities, table, tables, arguments) if communities else None
     results, failed = {}, {}

@@ -220,3 +220,20 @@ def test_a_fault_in_the_residuals_is_doubted_with_its_remedy(project):
     tests = pd.read_csv(project.out / "line" / "residuals-tests.csv", index_col="test")
     assert tests.loc["dispersion", "statistic"] > 2
     assert "Variance, over that expected" in (project.out / "report.html").read_text()
+
+
+def test_species_share_a_default_family(project):
+    table = pd.DataFrame({"rain": range(40), "common": [0, 1, 2, 4] * 10, "rare": [0, 1] * 20})
+    table.to_csv(project.folder / "table.csv", index=False)
+    study = """
+        [table]
+        source = "table.csv"
+        species_columns = ["common", "rare"]
+        [models.glm]
+        model = "GLM"
+        formula = "cover ~ rain"
+        sampling = { chains = 1, tune = 10, draws = 30 }
+    """
+    project.write(study, project.MAP_ONLY)
+    assert project.run().exit_code == 0
+    assert bd.load(project.out / "rare/glm/fit.nc").attrs["family"] == "ordinal"
