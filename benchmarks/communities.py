@@ -1,6 +1,6 @@
 """Communities: held-out accuracy, effective draws a second against Hmsc, and a large survey.
 
-    BAYESDM_DATA=folder RSCRIPT=path python benchmarks/communities.py [accuracy] [hmsc] [scale]
+    BAYESDM_DATA=folder RSCRIPT=path python benchmarks/communities.py [accuracy] [records] ...
 
 The folder `communities` has the butterflies of sjSDM and the fungi of gllvm as CSV files: the
 predictors, a column `test` that marks the rows to hold out, and then a column for each species.
@@ -9,12 +9,14 @@ predictors, a column `test` that marks the rows to hold out, and then a column f
 import os
 import resource
 import warnings
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
+from nceas_data import CATEGORICAL, CRS, all_species
 from peers import main, run_r, show, timed
 
 import bayesdm as bd
@@ -92,6 +94,25 @@ def hmsc():
             )
 
 
+def records(regions=("AWT", "NSW", "SWI"), **sampling):
+    """NCEAS, with a community for each target group. nceas.py scores the separate fits."""
+    groups, scores = defaultdict(list), []
+    for one in (one for one in all_species() if one.region in regions):
+        groups[one.region, len(one.backgrounds["target group"]), len(one.survey)].append(one)
+    for first, *others in groups.values():
+        parts = [one.records.assign(presence=1, species=one.name) for one in (first, *others)]
+        table = pd.concat([*parts, first.backgrounds["target group"].assign(presence=0)])
+        table = table.astype(dict.fromkeys(CATEGORICAL.intersection(table), "category"))
+        table.attrs = {"background": {}, "crs": CRS[first.region]}
+        model = bd.Community(bd.BART("presence ~ . + field(x, y)"))
+        fit = partial(model.fit, table, by="species", random_seed=1, **sampling, **QUIET)
+        fit, seconds = timed(fit)
+        mean = bd.predict(fit, first.survey, **QUIET)["mean"]
+        own = (one.scores(mean.sel(species=one.name).values) for one in (first, *others))
+        scores += [one | {"seconds": seconds / len(parts)} for one in own]
+    show(pd.DataFrame(scores).groupby("region", as_index=False).mean(numeric_only=True))
+
+
 def scale(sites=10_000, species=1000):
     """One chain of a hundred rounds, of which the default run has 5,600."""
     plots, traits = bd.datasets.virtual_community(sites, species)
@@ -106,4 +127,4 @@ def scale(sites=10_000, species=1000):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(accuracy, hmsc, scale)
+    main(accuracy, records, hmsc, scale)

@@ -24,7 +24,7 @@ from bayesdm.records.meaning import (
 # Records that come with no area of their own together get at most this share of the region.
 _RECORDS_SHARE = 0.005
 # The attribute of a fitted table that holds what the pilot found, so that refits share it.
-_FOUND = "point_process"
+PILOT_ATTRIBUTE = "point_process"
 
 
 def with_quadrature(
@@ -33,7 +33,9 @@ def with_quadrature(
     """The table with an area for each row, and the design that reads it."""
     areas, exposed = _areas(table, y)
     family = PointProcess(Cloglog(), keeps_one_per_cell(table, y))
-    found = table.attrs.get(_FOUND) or _from_pilot(design, family, table, y, areas, exposed)
+    found = table.attrs.get(PILOT_ATTRIBUTE) or _from_pilot(
+        design, family, table, y, areas, exposed
+    )
     family, terms = replace(family, design_effect=found["design_effect"]), design.terms
     areas = areas * exposed
     if not np.isnan(areas).any():
@@ -46,7 +48,7 @@ def with_quadrature(
     table = table.assign(**{AREA_COLUMN: areas})
     if UNTHINNED_COLUMN in table:  # It is now part of the areas.
         table[UNTHINNED_COLUMN] = 1.0
-    table.attrs[_FOUND] = found
+    table.attrs[PILOT_ATTRIBUTE] = found
     return keeping_quadrature(design, table), table
 
 

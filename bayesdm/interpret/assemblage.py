@@ -170,7 +170,7 @@ class _Joint(Assemblage):
 def assemblage_of(
     fits: Fits, threshold: Threshold | None, draws: int | None, options: Options
 ) -> Assemblage:
-    if is_community(fits):
+    if is_community(fits) and options.component is None:
         return _joint(CommunityFit(cast(xr.DataTree, fits), options), threshold, draws)
     trees = _by_name(fits)
     draws = _most_draws(draws, len(trees))
@@ -214,7 +214,7 @@ def _joint(community: CommunityFit, threshold: Threshold | None, draws: int | No
     constants = tuple(_constants(community.idata).values())
     community = community.thinned(_most_draws(draws, len(community.species) + len(constants)))
     fit, rules = community.sites, []
-    if threshold is None:
+    if threshold is None and not fit.is_relative:
         rules = [_rule(fit, None)] * len(community.species)
     for name, tree in () if rules else level_fits(community.idata).items():
         with _naming(name):

@@ -35,6 +35,7 @@ def associations(idata: xr.DataTree, ci_prob: float = 0.9) -> xr.Dataset:
     """
     check_probability(ci_prob)
     community = CommunityFit(idata)
+    community.require_noise("associations")
     loadings, by = community.noise_loadings, community.by
 
     def of_species(position: int) -> dict[str, np.ndarray]:

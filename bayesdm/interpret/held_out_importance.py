@@ -19,7 +19,7 @@ from bayesdm.posterior.species.effects import once
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
 from bayesdm.validate import refitting
-from bayesdm.validate.communities import FittedSpecies, FoldFits, community_table, fit_without_folds
+from bayesdm.validate.communities import FittedSpecies, FoldFits, StoredCommunity, fit_without_folds
 from bayesdm.validate.effort import with_sampling_bias
 from bayesdm.validate.folding import planned_folds
 from bayesdm.validate.folds import Folds
@@ -86,17 +86,18 @@ def _in_community(
     fit: Fit, model: Community, sampling: Mapping[str, Any]
 ) -> tuple[Specification, Folds]:
     """One species' fits without each fold of the sites, and the folds of its own rows."""
-    table, names, is_sought = community_table(fit)
+    stored, position = StoredCommunity.of(fit), fit.idata.attrs["position_in_community"]
+    is_sought = ~np.isnan(stored.responses[position])
 
     def refit() -> tuple[Folds, FoldFits]:
-        folds = _folds(fit, table.drop(columns=names), np.random.default_rng(fit.random_seed))
-        wide, levels = table.drop(columns=model.response), {"species": names}
-        return folds, fit_without_folds(model, wide, levels, folds.of_row, sampling, fit.options)
+        folds = _folds(fit, stored.rows, np.random.default_rng(fit.random_seed))
+        table, levels, rows = stored.for_fitting()
+        of_row = folds.of_row[rows]
+        return folds, fit_without_folds(model, table, levels, of_row, sampling, fit.options)
 
     folds, fits = once(fit, "folds", refit)
     own = Folds(folds.of_row[is_sought], folds.description, folds.cluster[is_sought])
-    name = names[fit.idata.attrs["position_in_community"]]
-    return FittedSpecies.of(model, fits, name, own.of_row), own
+    return FittedSpecies.of(model, fits, stored.names[position], own.of_row), own
 
 
 def _folds(fit: Fit, table: pd.DataFrame, rng: np.random.Generator) -> Folds:

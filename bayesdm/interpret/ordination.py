@@ -14,6 +14,7 @@ from bayesdm.posterior.community.joint import CommunityFit, JointPredictor
 from bayesdm.posterior.new_data import NewData
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.species.effects import draws_last, factor_group
+from bayesdm.posterior.species.views import NOISE
 from bayesdm.posterior.summary import STATISTICS, check_probability, summarise
 from bayesdm.support.checks import check_count
 
@@ -75,6 +76,7 @@ def ordination(
     community = CommunityFit(idata, Options.among(locals()))
     fit, predictor = community.sites, community.predictor
     if residual:
+        community.require_noise("residual=True")
         predictor = replace(predictor, effects={}, coefficients=0 * predictor.coefficients)
     sites = _Sites(community, predictor)
     weights, scores, shares = _principal_axes(sites.posterior_mean(), axes)
@@ -112,12 +114,12 @@ class _Sites:
 
     def blocks(self) -> Iterator[tuple[Rows, np.ndarray]]:
         """Rows, with their factors (row, factor, draw)."""
-        fit = self.community.sites
-        noise = factor_group(fit, "noise")["noise"].transpose("obs", ...)
+        fit, has_noise = self.community.sites, self.community.has_noise
+        noise = factor_group(fit, NOISE)[NOISE].transpose("obs", ...) if has_noise else None
         sd = draws_last(self.community.factors["noise_sd"]).astype(np.float32)
         for span in row_blocks(len(fit.y), self.predictor.values_per_row):
-            rows = fit.rows[span]
-            yield rows, self.predictor.factors(rows) + sd * draws_last(noise[span])
+            factors = self.predictor.factors(rows := fit.rows[span])
+            yield rows, factors if noise is None else factors + sd * draws_last(noise[span])
 
     def posterior_mean(self) -> np.ndarray:
         """(site, species)."""

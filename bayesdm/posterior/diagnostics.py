@@ -119,7 +119,8 @@ def examine_community(idata: xr.DataTree) -> dict[str, Any]:
     shares = " and ".join(f"{error:.0%} for {name}" for name, error in errors.items())
     fine = f"No need to run longer: the Monte Carlo error, as a share of the sd, is {shares}."
     verdict = " ".join(["Run longer.", *problems]) if problems else fine
-    found = {"mc_error": errors["predictions"], "mc_error_of_associations": errors["associations"]}
+    found = {"mc_error": errors.pop("predictions")}
+    found |= {f"mc_error_of_{name}": error for name, error in errors.items()}
     return found | {"verdict": verdict, "run_longer": int(bool(problems)), "drift": drift}
 
 

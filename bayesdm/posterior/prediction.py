@@ -33,6 +33,8 @@ def _communities_at_once[F: Callable[..., xr.Dataset]](by_species: F) -> F:
             return by_species(idata, new, *arguments, **keywords)
         call = inspect.signature(by_species).bind(idata, new, *arguments, **keywords)
         call.apply_defaults()
+        if call.arguments["component"] is not None:
+            return by_species(idata, new, *arguments, **keywords)
         ci_prob, scale, given = (call.arguments[name] for name in ("ci_prob", "scale", "given"))
         check_probability(ci_prob)
         community = CommunityFit(idata, Options.among(call.arguments))

@@ -80,13 +80,14 @@ def _restored(column: Any) -> Any:
     return pd.Series(labels).reindex(codes).array
 
 
+def labelled(design: Design, y: np.ndarray) -> Any:
+    """Encoded responses as the table had them."""
+    return pd.Index(design.classes)[y.astype(int)] if design.classes else design.family.labelled(y)
+
+
 def stored_table(design: Design, stored: xr.DataTree, x: np.ndarray) -> pd.DataFrame:
     """The rows that were fitted, in the columns that were used."""
-    y = stored["response"].to_numpy()
-    labels = (
-        pd.Index(design.classes)[y.astype(int)] if design.classes else design.family.labelled(y)
-    )
-    columns: dict[str, Any] = {design.response: labels}
+    columns: dict[str, Any] = {design.response: labelled(design, stored["response"].to_numpy())}
     if design.coordinates:
         columns |= zip(design.coordinates, stored["coordinates"].to_numpy().T, strict=True)
     for predictor, values in zip(design.predictors, x, strict=True):

@@ -56,7 +56,7 @@ def variance_partition(
     fit.require_posterior("variance_partition")
     residual = np.ones(fit.n_draws) * _residual_variance(fit)
     parts = _parts(fit)
-    if fit.is_in_community:
+    if "site_variance" in fit.posterior:
         parts["associations"] = fit.parameter("site_variance")
     parts["residual"] = residual - parts.get("associations", 0)
     variance = np.array(list(parts.values()))

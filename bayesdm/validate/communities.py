@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
 from bayesdm.models.community.specification import Community
 from bayesdm.models.sampling import Sampling
@@ -17,12 +18,15 @@ from bayesdm.models.subtables import Subtables, subtables
 from bayesdm.posterior.contents import RESPONSE
 from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.options import Options
-from bayesdm.posterior.species.views import RESPONSES, SITES
-from bayesdm.posterior.training_table import stored_table
+from bayesdm.posterior.species.views import RESPONSES, SITES, VISITS
+from bayesdm.posterior.training_table import group_table, labelled, stored_table
+from bayesdm.records.meaning import AREA_COLUMN
 from bayesdm.support.labels import Label, label_key
 from bayesdm.support.parallel import run_tasks
 from bayesdm.support.warning import held_warnings
 from bayesdm.validate.folding import are_given, given_folds, planned_folds
+
+_SPECIES = "species of the community"
 
 # By fold, and then by species.
 type FoldFits = Mapping[int, Mapping[Label, xr.DataTree]]
@@ -139,17 +143,42 @@ class SiteFolds:
         return own | dict.fromkeys(["column", "block_km"]) | quiet
 
 
-def community_table(fit: Fit) -> tuple[pd.DataFrame, list[str], np.ndarray]:
-    """From one species' fit: the wide table, its species, and the rows where this was sought."""
-    design, sites, y = fit.whole_design, fit.idata.children[SITES], fit.idata[RESPONSES][RESPONSE]
-    table = stored_table(design, sites, sites["predictors"].to_numpy().astype(float))
-    names = [label_key(name) for name in y[str(y.dims[0])].to_numpy()]
-    values = y.to_numpy().astype(float)
-    known = values[~np.isnan(values)]
-    labels = pd.Index(design.classes)[known.astype(int)] if design.classes else None
-    flat = pd.Series(design.family.labelled(known) if labels is None else labels)
-    flat = flat.set_axis(np.flatnonzero(~np.isnan(values))).reindex(range(values.size))
-    columns = {name: flat.array[i * len(table) :][: len(table)] for i, name in enumerate(names)}
-    wide = pd.concat([table.reset_index(drop=True), pd.DataFrame(columns)], axis=1)
-    wide.attrs = table.attrs
-    return wide, names, ~np.isnan(values[fit.idata.attrs["position_in_community"]])
+class StoredCommunity(NamedTuple):
+    """The rows of all the species, from the fit of one."""
+
+    # The sites, or for `Occupancy` the visits.
+    rows: pd.DataFrame
+    # (species, row), encoded, and for records each row's area.
+    responses: np.ndarray
+    areas: np.ndarray | None
+    design: Design
+    names: list[str]
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        design, groups, stored = fit.whole_design, fit.idata.children, fit.idata[RESPONSES]
+        if VISITS in groups:
+            rows, responses = group_table(groups[VISITS]), stored["detected"]
+        else:
+            x = groups[SITES]["predictors"].to_numpy().astype(float)
+            rows, responses = stored_table(design, groups[SITES], x), stored[RESPONSE]
+        areas = stored["area"].to_numpy() if "area" in stored else None
+        names = list(map(label_key, responses[str(responses.dims[0])].to_numpy()))
+        values = responses.to_numpy().astype(float)
+        return cls(rows.reset_index(drop=True), values, areas, design, names)
+
+    def for_fitting(self) -> tuple[pd.DataFrame, dict[str, Any], np.ndarray]:
+        """A table, its keywords of `fit`, and which of `rows` each of its own is."""
+        design, names = self.design, self.names
+        species, rows = np.nonzero(~np.isnan(self.responses))
+        found = pd.Series(labelled(design, self.responses[species, rows]))
+        if self.areas is not None:
+            own = {design.response: found.array, AREA_COLUMN: self.areas[species, rows]}
+            long = self.rows.iloc[rows].assign(**own, **{_SPECIES: np.array(names)[species]})
+            return long.reset_index(drop=True), {"by": _SPECIES}, rows
+        columns = {
+            name: found[species == j].set_axis(rows[species == j]) for j, name in enumerate(names)
+        }
+        wide = self.rows.drop(columns=design.response).join(pd.DataFrame(columns))
+        wide.attrs = self.rows.attrs
+        return wide, {"species": names}, np.arange(len(wide))

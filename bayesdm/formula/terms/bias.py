@@ -60,6 +60,9 @@ class EffortColumn:
             slopes[1:] = covariance[0, 1:] / covariance[0, 0]
         return replace(learned, centres=tuple(centres.tolist()), slopes=tuple(slopes.tolist()))
 
+    def centred_on(self, source: Source, weights: np.ndarray) -> "EffortColumn":
+        return replace(self, centres=tuple(np.average(self._raw(source), 0, weights).tolist()))
+
     def basis(self, source: Source) -> np.ndarray:
         centred = self._raw(source) - self.centres
         return centred - centred[:, :1] * self.slopes
@@ -127,6 +130,11 @@ class Bias(Term):
         weights = _centring_weights(design, table)
         arguments = tuple(argument.learn(table, weights) for argument in self.arguments)
         return replace(self, arguments=arguments, has_survey=has_survey)
+
+    def centred_on(self, design: Variables, table: pd.DataFrame) -> Self:
+        """The same effort as a ratio to its average in another table, such as one species' own."""
+        source, weights = TableSource(table), _centring_weights(design, table)
+        return replace(self, arguments=tuple(a.centred_on(source, weights) for a in self.arguments))
 
     def encode(self, source: Source) -> dict[str, np.ndarray]:
         parts = [argument.basis(source) for argument in self.arguments]

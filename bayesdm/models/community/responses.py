@@ -1,19 +1,26 @@
 """For each kind of response, its latent values and what it is like over the noise of sites."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
+import xarray as xr
 from scipy.special import ndtri
 
 from bayesdm.families.ordinal import Ordinal
 from bayesdm.formula.preparation import Training
+from bayesdm.models.chains import Chain
+from bayesdm.samplers.community.chain import CommunityChain, CommunityDraw, CommunityInputs
 from bayesdm.samplers.community.classes import Classes
 from bayesdm.samplers.community.counts import Counts
 from bayesdm.samplers.community.latents import Latents, Presences
 from bayesdm.support.labels import Label
 
 type Parameters = dict[str, np.ndarray]
+# By chain.
+type Draws = Sequence[Sequence[CommunityDraw]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,9 @@ class Responses:
     y: np.ndarray
     training: Training
 
+    run: ClassVar[Mapping[str, int]] = {"chains": 4, "tune": 40, "draws": 100, "thin": 10}
+    has_noise: ClassVar[bool] = True
+
     @property
     def intercepts(self) -> np.ndarray:
         """(species,): roughly."""
@@ -33,6 +43,15 @@ class Responses:
 
     def latents(self, rng: np.random.Generator) -> Latents:
         return Presences(self._for_sampling, rng)
+
+    def chain(
+        self, inputs: CommunityInputs, rng: np.random.Generator, warmup: int
+    ) -> Chain[CommunityDraw]:
+        return CommunityChain(inputs, self.latents(rng), rng, warmup)
+
+    def completed(self, fit: xr.DataTree, draws: Draws) -> xr.DataTree:
+        """The fit, with whatever belongs to this kind of response alone."""
+        return fit
 
     def marginal(
         self, columns: np.ndarray, parameters: Parameters, shared: np.ndarray, own: np.ndarray

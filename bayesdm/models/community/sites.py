@@ -11,7 +11,7 @@ from bayesdm.formula.preparation import resolve_formula
 from bayesdm.geo.coordinates import coordinate_columns
 from bayesdm.models.levels import constant_presence
 from bayesdm.models.subtables import LongTable, Subtables, WideTable
-from bayesdm.records.meaning import has_background, with_bookkeeping
+from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.support.labels import listing
 
 
@@ -23,53 +23,59 @@ class Sites(NamedTuple):
     of_row: np.ndarray
 
 
-def sites_of(tables: Subtables, formula: str, site: str | None) -> Sites:
-    """`site` is a column that tells apart the sites of a long table."""
+def sites_of(
+    tables: Subtables, formulas: Sequence[str], naming: Sequence[str], are_exchangeable: bool
+) -> Sites:
+    """`naming` are columns that tell apart the sites of a long table.
+
+    Rows that agree in every column that is read `are_exchangeable` if the species share nothing
+    else there, as at the visits to one site, or at records and background.
+    """
     if isinstance(tables, WideTable):
-        table = with_bookkeeping(tables.shared, [site]) if site else tables.shared
-        _refuse_background(tables[0], tables.response)
+        table = with_bookkeeping(tables.shared, naming) if naming else tables.shared
         return Sites(table, tables.responses, np.arange(len(table)))
     assert isinstance(tables, LongTable)
-    _refuse_background(tables.table, tables.response)
     if constant_presence(tables.all_responses):
         raise ValueError(
-            "This table lists only presences. A missing row means that a species was not sought, "
-            "so add a row with 0 for each absence."
+            "This table lists only presences. For a survey, add a row with 0 for each absence, "
+            "since a missing row means that a species was not sought. For records, let "
+            "bayesdm.training_table add a background."
         )
-    table = with_bookkeeping(tables.table, [site]) if site else tables.table
-    of_row, species = _site_of_each_row(tables, table, formula, site), tables.positions.astype(int)
-    row_of = np.full((of_row.max() + 1, len(tables.levels)), -1)
-    row_of[of_row, species] = np.arange(len(table))
+    table = with_bookkeeping(tables.table, naming) if naming else tables.table
+    of_row = _site_of_each_row(tables, table, formulas, naming, are_exchangeable)
+    row_of = np.full((len(tables.levels), of_row.max() + 1), -1)
+    for position, own in enumerate(row_of):
+        rows = np.flatnonzero(tables.rows_of(position))
+        own[of_row[rows]] = rows
     values = table[tables.response].reset_index(drop=True)
     values.attrs = {}
     responses = {
-        level: values.reindex(rows).array
-        for level, rows in zip(tables.levels, row_of.T, strict=True)
+        level: values.reindex(rows).array for level, rows in zip(tables.levels, row_of, strict=True)
     }
     first_rows = np.unique(of_row, return_index=True)[1]
     sites = table.iloc[first_rows].drop(columns=[tables.by, tables.response])
-    return Sites(sites, pd.DataFrame(responses, sites.index), of_row)
-
-
-def _refuse_background(table: pd.DataFrame, response: str) -> None:
-    if has_background(table, response):
-        raise ValueError(
-            "A Community needs surveys, in which a zero is an absence, and this table has records "
-            "and background. Fit its species separately, with the model that is inside."
-        )
+    return Sites(sites, pd.DataFrame(responses, index=sites.index), of_row)
 
 
 def _site_of_each_row(
-    tables: LongTable, table: pd.DataFrame, formula: str, site: str | None
+    tables: LongTable,
+    table: pd.DataFrame,
+    formulas: Sequence[str],
+    naming: Sequence[str],
+    are_exchangeable: bool,
 ) -> np.ndarray:
-    """Rows are of one site if they agree in the formula's columns, the coordinates and `site`."""
-    read = resolve_formula(formula, table).columns
+    """Rows are of one site if they agree in the formulas' columns, the coordinates and `naming`."""
+    read = [name for formula in formulas for name in resolve_formula(formula, table).columns]
     if tables.by in read:
         raise ValueError(f"Each species has its own response already. Drop {tables.by!r} from it.")
-    require_columns(table, [site] if site else [])
-    key = [*read, *coordinate_columns(table, tables.response), *([site] if site else [])]
-    species, of_row = pd.Series(tables.positions), _groups(table, key)
+    require_columns(table, naming)
+    key = [*read, *coordinate_columns(table, tables.response), *naming]
+    species, of_row = pd.Series(tables.positions).fillna(-1), _groups(table, key)
     repeats = species.groupby([of_row, species]).cumcount()
+    if are_exchangeable:
+        # Background that all share must not stand in for a row of one species' own.
+        alike = pd.DataFrame({"key": of_row, "repeat": repeats, "is_shared": species < 0})
+        return _groups(alike, list(alike))
     if repeats.any():
         of_row = _told_apart(tables, table, key, (repeats.groupby(of_row).max() + 1).sum())
     if len(tables.levels) > 1 and of_row.max() + 1 == len(table):

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,10 +18,15 @@ from bayesdm.formula.preparation import Training
 from bayesdm.formula.response import refuse_faults
 from bayesdm.models.bart.specification import BART
 from bayesdm.models.chains import Plan, term_blocks
-from bayesdm.models.community.plan import CommunityPlan, OwnColumns, without_own_terms
-from bayesdm.models.community.responses import RESPONSES
+from bayesdm.models.community.columns import OwnColumns
+from bayesdm.models.community.plan import CommunityPlan, without_own_terms
+from bayesdm.models.community.records import Recorded
+from bayesdm.models.community.responses import RESPONSES, Responses
 from bayesdm.models.community.sites import sites_of
 from bayesdm.models.community.traits import as_traits, trait_matrix
+from bayesdm.models.community.visits import Visited
+from bayesdm.models.composite.occupancy import Occupancy
+from bayesdm.models.composite.parts import written_out
 from bayesdm.models.levels import constant_presence, constant_species
 from bayesdm.models.regression.specification import GLM
 from bayesdm.models.sampling import Sampling
@@ -28,13 +34,13 @@ from bayesdm.models.specification import Specification
 from bayesdm.models.subtables import Subtables
 from bayesdm.posterior.diagnostics import warn_if_unreliable
 from bayesdm.posterior.fit import Fit
+from bayesdm.records.meaning import CELL_COLUMN, ONE_PER_CELL_COLUMN, has_background
 from bayesdm.support.labels import Label, listing
 from bayesdm.support.nodata import without_nodata_codes
 from bayesdm.support.warning import warn
 
-_RUN = {"chains": 4, "tune": 40, "draws": 100, "thin": 10}
 _MOST_FACTORS = 12
-_COUNTS = "poisson_lognormal"
+_COUNTS, _RECORDS = "poisson_lognormal", "point_process"
 # Each factor's forest is this many times smaller than that of one species, and reaches this far.
 _FEWER_TREES, _REACH = 4, 2.0
 _SETTINGS_OF_ONE_SPECIES = ("trials", "weights", "ar1", "priors", "center", "scale")
@@ -44,7 +50,8 @@ class Surveyed(NamedTuple):
     """The sites that a community can be fitted to."""
 
     # The model inside, with its family and link settled.
-    model: BART | GLM
+    model: BART | GLM | Occupancy
+    # Of the sites, or for `Occupancy` of the visits.
     training: Training
     # A column for each species.
     responses: pd.DataFrame
@@ -67,7 +74,9 @@ class Community(Specification):
         A `BART` or a `GLM`. With a `GLM`, the formula's plain terms are the pooled coefficients.
         With `BART`, those are a line and a square of each predictor, and each factor has a quarter
         of its `trees`. Presences and the family "ordinal" take the probit link. Counts, whether
-        "poisson" or "negative_binomial", are overdispersed by a lognormal error.
+        "poisson" or "negative_binomial", are overdispersed by a lognormal error. Records and
+        background are point processes, which share any `bias()` and have no noise. It may also be
+        an `Occupancy` of such a model and a regression with plain terms, which is pooled too.
     traits
         A table with a row for each species, which its index or its first column names. Species'
         coefficients and loadings are then pooled about a regression on its columns. A category
@@ -93,7 +102,7 @@ class Community(Specification):
     Huang and Wand (2013), Bayesian Analysis 8, 439-452.
     """
 
-    each: BART | GLM
+    each: BART | GLM | Occupancy
     _: KW_ONLY
     traits: Any = None
     factors: int | None = None
@@ -109,46 +118,71 @@ class Community(Specification):
             object.__setattr__(self, "traits", as_traits(self.traits))
         self._check_number("factors", 1, 100, whole=True)
         self._check_text("site")
-        if not isinstance(self.each, BART | GLM):
+        if not isinstance(self.each, BART | GLM | Occupancy):
             raise ValueError(
-                f"A Community holds a BART or a GLM, not {self.each!r}. For another model, fit the "
-                "species separately with its own fit(table, species=[...])."
+                f"A Community holds a BART or a GLM, or an Occupancy of those, not {self.each!r}. "
+                "For another model, fit the species separately with its own fit(table, species=)."
             )
-        stated = [name for name in _SETTINGS_OF_ONE_SPECIES if getattr(self.each, name, None)]
-        if stated or self.each.asked_sampler == "pgbart":
-            raise ValueError(f"A Community cannot use {(*stated, 'sampler')[0]}=. Leave it out.")
-        formula = self.each.parsed_formula
-        if not formula.has_intercept:
-            raise ValueError("Each species has an intercept. Remove the 0 or -1.")
-        if formula.has("bias"):
-            raise ValueError("bias() is for records, and a Community needs surveys. Remove it.")
-        if self.each.family or self.each.link:
-            self._in_family(self.each.family or "bernoulli")
+        mapped, *detection = self._parts
+        for part in self._parts:
+            stated = [name for name in _SETTINGS_OF_ONE_SPECIES if getattr(part, name, None)]
+            if stated or part.asked_sampler == "pgbart":
+                raise ValueError(
+                    f"A Community cannot use {(*stated, 'sampler')[0]}=. Leave it out."
+                )
+            if not part.parsed_formula.has_intercept:
+                raise ValueError("Each species has an intercept. Remove the 0 or -1.")
+        if any(isinstance(part, BART) or part.parsed_formula.terms for part in detection):
+            raise ValueError(
+                "In a Community, detection is a regression with plain terms, such as "
+                "Logistic('seen ~ poly(day, 2) + observer'). Rewrite it so."
+            )
+        if mapped.family or mapped.link or detection:
+            self._in_family(mapped.family or "bernoulli")
+
+    @property
+    def _parts(self) -> list[Any]:
+        """The model that has the factors, and then any of detection."""
+        return list(self.each.parts.values()) if isinstance(self.each, Occupancy) else [self.each]
+
+    @property
+    def parts_by_visit(self) -> tuple[str, ...]:
+        return self.each.parts_by_visit
+
+    @property
+    def named_columns(self) -> dict[str, str]:
+        return self.each.named_columns | super().named_columns
 
     def __repr__(self) -> str:
         text = super().__repr__()
         return text.replace(repr(self.traits), f"<{listing(self.traits)}>") if self.traits else text
 
-    def _in_family(self, name: str) -> BART | GLM:
+    def _in_family(self, name: str) -> BART | GLM | Occupancy:
         """The model inside, in the family and link that it is fitted with."""
-        if (name := _COUNTS if name in ("poisson", "negative_binomial") else name) not in RESPONSES:
+        name, model = _COUNTS if name in ("poisson", "negative_binomial") else name, self._parts[0]
+        if name not in (*RESPONSES, _RECORDS):
             raise ValueError(
-                f"A Community takes the family 'bernoulli', 'poisson' or 'ordinal', not {name!r}. "
-                "Recode the response as one of those, or fit the species separately."
+                "A Community's family is 'bernoulli', 'poisson', 'ordinal' or 'point_process', "
+                f"not {name!r}. Recode the response as one of those, or fit the species separately."
             )
-        link = "log" if name == _COUNTS else "probit"
-        if self.each.link not in (None, link) or getattr(self.each, "named_case", None):
+        link = "log" if name in (_COUNTS, _RECORDS) else "probit"
+        if model.link not in (None, link) or getattr(model, "named_case", None):
             raise ValueError(f"A Community has the {link} link. Use BART or GLM, without link=.")
-        if link == "probit" and self.each.parsed_formula.has("offset"):
+        if link == "probit" and model.parsed_formula.has("offset"):
             raise ValueError(
                 "An offset in a Community is for counts, with family='poisson'. For the effort "
                 "behind presences or classes, write linear(log(effort))."
             )
-        return self.each.replace(family=name, link=link)
+        if name != _RECORDS and model.parsed_formula.has("bias"):
+            raise ValueError("bias() is for records with a background, not for surveys. Remove it.")
+        model = model.replace(family=name, link=None if name == _RECORDS else link)
+        return self.each.replace(occupancy=model) if isinstance(self.each, Occupancy) else model
 
     def alike_for(self, responses: pd.Series) -> Self:
         """Numbers with more than two values are counts, unless the model names a family."""
-        if self.each.family or responses.dtype.kind not in "iuf" or responses.nunique() < 3:
+        if isinstance(self.each, Occupancy) or self.each.family:
+            return self
+        if responses.dtype.kind not in "iuf" or responses.nunique() < 3:
             return self
         if self.each.link or (responses % 1 != 0).any() or responses.min() < 0:
             raise ValueError(
@@ -161,22 +195,39 @@ class Community(Specification):
         )
         return self.replace(each=self.each.replace(family="poisson"))
 
-    def _settled(self, responses: pd.Series) -> BART | GLM:
-        return self._in_family(self.alike_for(responses).each.family or "bernoulli")
+    def _takes_records(self, table: pd.DataFrame) -> bool:
+        """From the table of any one species."""
+        family, has_records = self._parts[0].family, has_background(table, self.response)
+        if has_records and (family not in (None, _RECORDS) or isinstance(self.each, Occupancy)):
+            raise ValueError(
+                "The zeros of this table are background, which a Community fits as a point "
+                "process. Give it a BART or a GLM, without family=."
+            )
+        return has_records or family == _RECORDS
+
+    def _settled(self, responses: pd.Series, has_records: bool) -> BART | GLM | Occupancy:
+        family = _RECORDS if has_records else self.alike_for(responses)._parts[0].family
+        return self._in_family(family or "bernoulli")
 
     def in_family(self, family: Family) -> Self:
         return self.replace(each=self.each.in_family(family))
 
     def with_choices_of(self, fit: Fit) -> Self:
         """A fit holds only the columns that it read."""
-        formula = replace(self.each.parsed_formula, products=fit.design.products)
-        each = self.each.replace(formula=str(formula)).in_family(fit.family)
+        if isinstance(each := self.each, Occupancy):
+            parts = {
+                k: written_out(v, fit.component(k).whole_design) for k, v in each.parts.items()
+            }
+            return self.replace(each=each.with_parts(parts), site=None)
+        formula = replace(each.parsed_formula, products=fit.design.products)
+        each = each.replace(formula=str(formula)).in_family(fit.family)
         return self.replace(each=each, site=None)
 
     def prepare(self, table: pd.DataFrame) -> Training:
         """The rows of one species."""
         require_columns(table, [self.response])
-        return self._settled(table[self.response].dropna()).prepare(table)
+        responses = table[self.response].dropna()
+        return self._settled(responses, self._takes_records(table)).prepare(table)
 
     def fit_with(self, table: pd.DataFrame, sampling: Sampling) -> xr.DataTree:
         raise ValueError(
@@ -185,17 +236,25 @@ class Community(Specification):
         )
 
     def fit_each(self, tables: Subtables, sampling: Sampling) -> xr.DataTree:
-        model, training, given, _ = self.read(tables)
+        model, training, given, site_of_row = self.read(tables)
         failed, constants = _left_out(given)
         if len(species := tuple(name for name in given if name not in failed)) < 2:
             raise _too_few_species(species)
         y = np.array([_encoded(training, given[name]) for name in species])
         y = narrow if np.array_equal(narrow := y.astype(np.float32), y, equal_nan=True) else y
+        responses: Responses
+        if isinstance(model, Occupancy):
+            responses = Visited.of(species, y, model.prepared(training.table))
+            model = model.occupancy
+        elif training.design.family.is_intensity:
+            responses = Recorded.of(species, y, training, tables, site_of_row)
+        else:
+            responses = RESPONSES[training.design.family.name](species, y, training)
         plan = CommunityPlan(
-            _factor_plan(model, training),
+            _factor_plan(model, responses.training),
             self.factors or min(_MOST_FACTORS, len(species)),
-            RESPONSES[training.design.family.name](species, y, training),
-            OwnColumns.of(training),
+            responses,
+            OwnColumns.of(responses.training),
             trait_matrix(self.traits or {}, species),
             tables.by,
         )
@@ -205,7 +264,7 @@ class Community(Specification):
                 f"are left out: {listing(failed)}. attrs['failed'] has the details."
             )
         seeded = sampling.for_data(replace(training, y=y))
-        fit = plan.sample(seeded.settled(**_RUN), self.to_dict())
+        fit = plan.sample(seeded.settled(**responses.run), self.to_dict())
         fit.attrs["failed"] = json.dumps([*failed.items()])
         fit.attrs["constant"] = json.dumps([*constants.items()])
         if not sampling.bulk:
@@ -213,7 +272,13 @@ class Community(Specification):
         return fit
 
     def read(self, tables: Subtables) -> Surveyed:
-        sites = sites_of(tables, self.each.formula, self.site)
+        first = tables[0]
+        has_records, naming = self._takes_records(first), list(self.named_columns.values())
+        if has_records:  # A row is then a record for every species that has it, or for none.
+            own = (self.response, ONE_PER_CELL_COLUMN, CELL_COLUMN)
+            naming += [name for name in own if name in first]
+        formulas = [part.formula for part in self._parts]
+        sites = sites_of(tables, formulas, naming, has_records or len(formulas) > 1)
         given = without_attrs(sites.responses).reset_index(drop=True)
         given = without_nodata_codes(given, given.columns)
         flags = [name for name, dtype in given.dtypes.items() if dtype.kind == "b"]
@@ -222,17 +287,38 @@ class Community(Specification):
         pooled = pooled.infer_objects().rename(self.response)
         if pooled.nunique() < 2:
             raise _too_few_species([])
-        model = self._settled(pooled)
-        # The design needs a response, and any that has all the values will do.
-        values = pooled.drop_duplicates().reset_index(drop=True)
-        is_surveyed = given.notna().any(axis=1).to_numpy()
-        stand_in = values.reindex(np.where(is_surveyed, is_surveyed.cumsum() % len(values), -1))
-        table = sites.table.reset_index(drop=True).assign(**{self.response: stand_in.array})
+        model = self._settled(pooled, has_records)
+        table = sites.table.reset_index(drop=True)
+        if has_records:
+            # Background in a cell that has a record of every species belongs to none of them.
+            table = table.assign(**{self.response: _first_response(given)})
+            table = table[given.notna().any(axis=1)]
+        else:
+            table = table.assign(**{self.response: _each_value(pooled, given, table, model).array})
         training = model.prepare(table)
         kept, labels = training.table.index, sites.table.index[training.table.index]
         training = replace(training, table=training.table.set_axis(labels))
         responses = given.iloc[kept].set_axis(labels)
         return Surveyed(model, training, responses, kept.get_indexer(pd.Index(sites.of_row)))
+
+
+def _each_value(
+    pooled: pd.Series, given: pd.DataFrame, table: pd.DataFrame, model: Specification
+) -> pd.Series:
+    """The design needs a response, and any will do that deals all the values out to the sites."""
+    values = pooled.drop_duplicates().reset_index(drop=True)
+    is_surveyed = given.notna().any(axis=1).to_numpy()
+    turns = is_surveyed.cumsum()
+    if isinstance(model, Occupancy):
+        require_columns(table, site := list(model.observation_model.site))
+        turns = table.groupby(site, sort=False, dropna=False).ngroup().to_numpy()
+    return values.reindex(np.where(is_surveyed, turns % len(values), -1))
+
+
+def _first_response(given: pd.DataFrame) -> pd.Series:
+    """A response for the design in which records stay records, as bias() is centred on them."""
+    varying = given.nunique().sort_values(ascending=False, kind="stable").index
+    return reduce(pd.Series.combine_first, (given[name] for name in varying)).infer_objects()
 
 
 def _encoded(training: Training, responses: pd.Series) -> np.ndarray:

@@ -18,5 +18,7 @@ def community_draws(community: CommunityFit) -> dict[str, np.ndarray]:
     loadings = community.noise_loadings[example_rows(count, _PAIRED_SPECIES)]
     correlations = np.einsum("ikd,jkd->ijd", loadings, loadings)[np.triu_indices(len(loadings), 1)]
     shape = -1, *map(len, fit.sample_coords.values())
-    found = {"predictions": predictions, "associations": correlations}
+    found = {"predictions": predictions}
+    if community.has_noise:
+        found["associations"] = correlations
     return {name: draws.reshape(shape).astype(float) for name, draws in found.items()}

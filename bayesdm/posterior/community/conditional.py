@@ -31,6 +31,11 @@ class Conditioned:
 
     @classmethod
     def of(cls, community: CommunityFit, given: Sequence[str]) -> Self:
+        community.require_noise("given=")
+        if community.sites.observation_model:
+            raise ValueError(
+                "given= takes a 0 as an absence, which in Occupancy it is not. Drop it."
+            )
         if not community.sites.family.is_binary:
             raise ValueError("given= is for a Community of presences. Recode the response.")
         names = list(dict.fromkeys([given] if isinstance(given, str) else given))

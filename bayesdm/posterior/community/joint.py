@@ -17,13 +17,19 @@ from bayesdm.formula.terms.term import Effect
 from bayesdm.formula.terms.trees import Trees
 from bayesdm.numeric.jit import kernel
 from bayesdm.numeric.special import normal_cdf
-from bayesdm.posterior.composites import LEVELS
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.formats import current
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.species.effects import draws_last, factor_effects, factor_group, is_shared
-from bayesdm.posterior.species.views import SITES, attrs_of_one_fit, is_community
+from bayesdm.posterior.species.views import (
+    NOISE,
+    SITES,
+    attrs_of_one_fit,
+    is_community,
+    species_designs,
+    species_of,
+)
 from bayesdm.support.labels import label_coordinate
 
 
@@ -48,6 +54,8 @@ class JointPredictor:
     loadings: np.ndarray = field(repr=False)  # (species, factor, draw) float32
     # (species, draw), as the family's methods take them.
     parameters: np.ndarray | None = field(default=None, repr=False)
+    # Of each species, where they differ.
+    designs: list[Design] | None = field(default=None, repr=False)
 
     @property
     def values_per_row(self) -> int:
@@ -99,7 +107,8 @@ class JointPredictor:
         for position, eta in enumerate(self.etas(rows)):
             values = eta if rows.offset is None else eta + rows.offset[:, None]
             parameters = None if self.parameters is None else self.parameters[position]
-            yield LinearPredictor(self.design, {"eta": Known(values)}, parameters)
+            design = self.designs[position] if self.designs else self.design
+            yield LinearPredictor(design, {"eta": Known(values)}, parameters)
 
 
 @kernel(fastmath={"contract"})
@@ -121,7 +130,7 @@ class CommunityFit:
                 "This analysis needs species that were fitted together, as in "
                 "bayesdm.Community(bayesdm.BART(formula)).fit(table, species=[...])."
             )
-        self.idata, self.by, self.species = idata, idata.attrs["by"], LEVELS.names(idata)
+        self.idata, self.by, self.species = idata, idata.attrs["by"], species_of(idata)
         tree = idata.copy()
         tree[SITES], tree.attrs = tree["training"].to_dataset(), attrs_of_one_fit(idata)
         # It gives the design, the draws and the rows of all sites, but has no predictor.
@@ -135,6 +144,17 @@ class CommunityFit:
         idata = self.idata.copy()
         idata["posterior"] = self.sites.posterior.sel(draw=kept)
         return CommunityFit(idata, self.sites.options)
+
+    @property
+    def has_noise(self) -> bool:
+        return NOISE in self.idata.children
+
+    def require_noise(self, analysis: str) -> None:
+        if not self.has_noise:
+            raise ValueError(
+                f"{analysis} needs surveys. Records do not show where a species was absent, so "
+                "cannot tell which occur together. The ordination shows which have like niches."
+            )
 
     @property
     def coords(self) -> dict[str, np.ndarray]:
@@ -160,6 +180,7 @@ class CommunityFit:
             np.concatenate(parts, axis=1, dtype=float),
             draws_last(factors["loading"]).astype(np.float32),
             fit.family.packed(dict(zip(named, flat, strict=True)), 2),
+            species_designs(self.idata, fit.design),
         )
 
     @cached_property

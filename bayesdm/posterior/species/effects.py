@@ -13,6 +13,7 @@ import xarray as xr
 from bayesdm.formula.columns import Predictor
 from bayesdm.formula.lines import line_matrix
 from bayesdm.formula.rows import Rows
+from bayesdm.formula.terms.bias import Bias
 from bayesdm.formula.terms.linear import LinearTerm
 from bayesdm.formula.terms.offset import Offset
 from bayesdm.formula.terms.term import Effect, Term
@@ -23,8 +24,8 @@ _DONE = ContextVar[dict[Hashable, Any]]("done")
 
 
 def is_shared(term: Term) -> bool:
-    """Whether it belongs to the factors, and not to each species."""
-    return not isinstance(term, LinearTerm | Offset)
+    """Whether it belongs to the factors, and is neither a species' own nor the same for all."""
+    return not isinstance(term, LinearTerm | Offset | Bias)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ A species' latent value at a site is its coefficients times the site's predictor
 loadings times the site's factors, plus an error of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,7 +23,6 @@ from bayesdm.support.parallel import stop_if_abandoned
 class CommunityInputs:
     """What the chains share."""
 
-    latents: Callable[[np.random.Generator], Latents]
     # (coefficient, site): standardised, with ones first.
     matrix: np.ndarray
     # (species,): where the intercepts start.
@@ -45,18 +44,26 @@ class CommunityDraw(NamedTuple):
     # (factor,): of the covariance that the factors give the species, over the sites.
     eigenvalues: np.ndarray
     terms: list[Draw]
+    bias: Draw | None = None
+
+
+def factor_variances(factors: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """The `eigenvalues` of a draw, from (factor, site) and (species, factor)."""
+    return np.linalg.eigvals(np.atleast_2d(np.cov(factors)) @ loadings.T @ loadings).real
 
 
 class CommunityChain:
     """The first `warmup` rounds are not from the posterior."""
 
-    def __init__(self, inputs: CommunityInputs, rng: np.random.Generator, warmup: int) -> None:
+    def __init__(
+        self, inputs: CommunityInputs, latents: Latents, rng: np.random.Generator, warmup: int
+    ) -> None:
         self._matrix, self._rng, self._own = inputs.matrix, rng, len(inputs.matrix)
         self._cross = inputs.matrix @ inputs.matrix.T
         shape = inputs.factors, inputs.matrix.shape[1]
         self._factors = Factors(shape, inputs.trees, inputs.blocks, rng, warmup)
         self._prior = PooledPrior(inputs.pooling, inputs.factors, rng)
-        self._latents = inputs.latents(rng)
+        self._latents = latents
         self._columns = np.zeros((len(inputs.intercepts), self._own + inputs.factors))
         self._columns[:, 0] = inputs.intercepts
         self._loadings[:] = rng.normal(0, LOADING_SCALE / 2, self._loadings.shape)
@@ -74,7 +81,7 @@ class CommunityChain:
             stop_if_abandoned()
             predictors = np.vstack([self._matrix, self._factors.values])
             narrow = predictors.astype(np.float32)
-            latents = self._latents.draw(self._columns.astype(np.float32) @ narrow)
+            latents = self._draw_latents(narrow)
             stretch = self._draw_columns(predictors @ predictors.T, latents, narrow)
             weighted = self._loadings.T / self._latents.sd**2
             explained = (weighted @ self._coefficients) @ self._matrix
@@ -85,7 +92,6 @@ class CommunityChain:
 
     def draw(self) -> CommunityDraw:
         factors, loadings = self._factors, self._loadings / self._latents.sd[:, None]
-        covariance = np.atleast_2d(np.cov(factors.values)) @ loadings.T @ loadings
         return CommunityDraw(
             self._columns.astype(np.float32),
             self._prior.effects[1:].copy(),
@@ -93,9 +99,12 @@ class CommunityChain:
             self._latents.parameters(),
             factors.noise_sd.copy(),
             factors.noise.astype(np.float32),
-            np.linalg.eigvals(covariance).real,
+            factor_variances(factors.values, loadings),
             factors.draw(),
         )
+
+    def _draw_latents(self, predictors: np.ndarray) -> np.ndarray:
+        return self._latents.draw(self._columns.astype(np.float32) @ predictors)
 
     def _draw_columns(
         self, cross: np.ndarray, latents: np.ndarray, narrow: np.ndarray

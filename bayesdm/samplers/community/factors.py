@@ -19,7 +19,10 @@ from bayesdm.samplers.likelihood import Likelihood, slice_draw
 NOISE_SCALE = 1.0
 # A field or a grouping costs far more than a round's other steps, so the factors take turns.
 _ROUNDS_PER_BLOCK_UPDATE = 4
-_SWEEPS_PER_ROUND = 1
+
+
+def rounds_per_turn(blocks: Sequence[Block]) -> int:
+    return _ROUNDS_PER_BLOCK_UPDATE if blocks else 1
 
 
 class Factors:
@@ -34,8 +37,8 @@ class Factors:
         warmup: int,
     ) -> None:
         self._rng, self._warmup, self._rounds = rng, warmup, 0
-        self._period = _ROUNDS_PER_BLOCK_UPDATE if blocks else 1
-        self._sweeps = _SWEEPS_PER_ROUND * self._period if trees else 1
+        self._period = rounds_per_turn(blocks)
+        self._sweeps = self._period if trees else 1
         self.terms, self.noise = np.zeros(shape), rng.standard_normal(shape)
         self.noise_sd = np.full(shape[0], NOISE_SCALE)
         gaussian, runs = family_named("gaussian"), warmup // self._period

@@ -56,6 +56,11 @@ class PooledPrior:
         """(species, column)."""
         return self._centre + self._traits @ self.effects
 
+    def of_intercept_change(self, values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The rise in each species' log density if its intercept changes from that in `values`."""
+        gradient, precision = (self.means - values) @ self.precision[0], self.precision[0, 0]
+        return lambda change: change * (gradient - precision * change / 2)
+
     def update(self, values: np.ndarray) -> None:
         """Draw everything, given `values` (species, column)."""
         rng, own, values = self._rng, self._own, values - self._centre

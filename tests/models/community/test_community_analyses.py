@@ -62,6 +62,13 @@ def test_predictions_average_over_the_noise_and_so_match_the_prevalence(fits, na
     assert_allclose(predicted.mean(), PLOTS[NAMES].mean(), atol=0.03)
 
 
+@pytest.mark.parametrize("analysis", [bd.level_fits, bd.associations])
+@pytest.mark.parametrize("names", [NAMES[::-1], NAMES[:2], NAMES[0]])
+def test_a_selection_of_species_is_refused_and_not_mislabelled(fits, analysis, names):
+    with pytest.raises(ValueError, match="cut down or sorted"):
+        analysis(fits["lines"].sel(species=names))
+
+
 def test_a_map_evaluates_each_forest_once_and_can_be_lazy(fits, monkeypatch):
     calls, evaluate = [], ForestEvaluator.__call__
     monkeypatch.setattr(ForestEvaluator, "__call__", lambda *a: calls.append(1) or evaluate(*a))

@@ -78,7 +78,7 @@ def test_faulty_traits_are_refused(traits, message):
         (bd.CART("seen ~ warm"), "BART or a GLM"),
         (bd.Logistic("seen ~ warm"), "probit"),
         (bd.BART("seen ~ warm", weights="w"), "weights="),
-        (bd.BART("seen ~ warm + bias(road)"), "needs surveys"),
+        (bd.BART("seen ~ warm + bias(road)"), "not for surveys"),
         (bd.GLM("seen ~ warm + offset(log(hours))"), "An offset"),
         (bd.GLM("seen ~ warm", family="gamma"), "not 'gamma'"),
     ],
