@@ -72,6 +72,8 @@ class Family(ABC):
     is_multiclass: ClassVar[bool] = False
     # Whether zero has a chance of its own, beside the distribution of the other values.
     has_extra_zeros: ClassVar[bool] = False
+    # Whether the data so often leave the scale of the linear predictor open that it needs a move.
+    saturates: ClassVar[bool] = False
     # Whether each row has a `size`, from a column of its own.
     needs_size: ClassVar[bool] = False
     # False where the likelihood belongs to the user's own model.

@@ -106,6 +106,8 @@ def _joint_log_chances(survey: Survey, values: Values, xp: ArrayFunctions) -> tu
 class EverDetected(Bernoulli):
     """Whether a site had a detection. Its size is the chance of missing it, were it occupied."""
 
+    saturates = True
+
     def log_density(
         self, eta: np.ndarray, y: np.ndarray, parameters: Any = None, size: Any = None
     ) -> np.ndarray:

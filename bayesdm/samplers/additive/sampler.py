@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bayesdm.samplers.additive.hyperparameters import HyperparameterMoves
 from bayesdm.samplers.additive.joint import JointMoves
 from bayesdm.samplers.additive.layout import has_times, plan_layouts
 from bayesdm.samplers.additive.lines import LineMoves
+from bayesdm.samplers.additive.stretch import Stretch
 from bayesdm.samplers.likelihood import Likelihood
 
 # The approximation is last refitted at this share of warm-up, so that step sizes can adapt to it.
@@ -56,6 +58,7 @@ class AdditiveSampler:
         self._roots = {
             b: b.precision_root(self._hyperparameters.get(b, np.zeros(0))) for b in every
         }
+        self._stretched = [block for block in every if block in blocks]
         self._heavy_tailed = [block for block in every if np.isfinite(block.degrees).any()]
         learned = [block for block in every if block.hyperparameters]
         # The sd of a block with a coefficient for every few rows is confounded with the
@@ -124,6 +127,10 @@ class AdditiveSampler:
             found.update(zip(block.hyperparameters, self._hyperparameters[block], strict=True))
         return found
 
+    @cached_property
+    def _stretches(self) -> list[Stretch]:
+        return Stretch.among(self._stretched)
+
     def _update(self) -> None:
         if self._approximation is None:
             for joint in self._joints:
@@ -145,6 +152,10 @@ class AdditiveSampler:
             exchange.draw(self._deviations, self._roots, self._rng)
             # A new array makes `condition` read the coefficients again.
             self._eta = self._eta.copy()
+        if self._likelihood.family.saturates:
+            state = self._deviations, self._hyperparameters, self._roots
+            for stretch in self._stretches:
+                self._eta = stretch.draw(self._eta, *state, self._likelihood, self._rng)
         if self._draws_parameters:
             self._draw_parameters()
         self._runs += 1
