@@ -1,5 +1,6 @@
 """The steps of a study that need no layers. Each calls the library and writes what it gives."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -43,13 +44,14 @@ def describe_table(
 
 def compare(
     out: Output,
+    validate: Callable[..., pd.DataFrame],
     models: dict[str, bd.Specification],
     table: pd.DataFrame,
     section: schema.Validation,
     options: RunOptions,
 ) -> None:
     cross_validate = out.noted(
-        bd.cross_validate,
+        validate,
         **section.given("method", "folds", "column", "block_km"),
         **section.sampling.given(),
         **options.some("threshold", "ci_prob", "random_seed"),

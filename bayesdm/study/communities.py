@@ -15,6 +15,7 @@ from bayesdm.geo.dimensions import extra_dims
 from bayesdm.models.subtables import LongTable
 from bayesdm.posterior.diagnostics import examine_community
 from bayesdm.posterior.levels import failed_levels
+from bayesdm.posterior.species.views import NOISE
 from bayesdm.records.meaning import with_bookkeeping
 from bayesdm.study import fingerprints
 from bayesdm.study.calls import Calls
@@ -99,10 +100,7 @@ def fit_communities(
         found.table = _long_table(plan, rows)
     for name, model in models.items() if len(found.table) else ():
         stem = f"community-{file_names(plan.models)[name]}"
-        sampling = plan.study.models[name].sampling.given()
-        reading: dict[str, Any] = {}
-        if plan.layers is not None and plan.study.layers:
-            reading = {"legends": legends(plan.layers), "nodata": plan.study.layers.nodata}
+        sampling, reading = plan.study.models[name].sampling.given(), layer_reading(plan)
         needs = [fingerprints.of_table(found.table), model.to_dict(), sampling, reading]
         work = partial(_fit, model, found.table, sampling | options.some("random_seed"), reading)
         if record := steps.run((name, "community"), stem, needs, work):
@@ -114,6 +112,13 @@ def fit_communities(
             if name == plan.main_model:
                 _interpret(plan, saved, record, steps, options, digests)
     return found
+
+
+def layer_reading(plan: Plan) -> dict[str, Any]:
+    """What a fit keeps, so that `bayesdm predict` reads new layers as the study read its own."""
+    if plan.layers is None or not plan.study.layers:
+        return {}
+    return {"legends": legends(plan.layers), "nodata": plan.study.layers.nodata}
 
 
 def _long_table(plan: Plan, rows: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -139,7 +144,7 @@ def _fit(
     idata.attrs |= {name: json.dumps(value) for name, value in reading.items()}
     out.fit(idata)
     out.note(**examine_community(idata), factors=float(idata["posterior"]["factors"].mean()))
-    out.note(most_factors=idata["factors"].sizes["factor"])
+    out.note(most_factors=idata["factors"].sizes["factor"], has_associations=NOISE in idata)
 
 
 def _interpret(
@@ -158,7 +163,8 @@ def _interpret(
             lambda out: work(out, saved.whole, options, *arguments),
         )
 
-    run("associations", _associations)
+    if record.facts["has_associations"]:
+        run("associations", _associations)
     run("ordination", _ordination)
     if plan.mapped is not None:
         run("ordination map", _ordination_map, plan.mapped, needs=digests.layers)

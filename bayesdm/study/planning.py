@@ -74,7 +74,13 @@ def _open_traits(study: schema.Study, sources: Sources, mistakes: Mistakes) -> N
 def _check_communities(plan: Plan, mistakes: Mistakes) -> None:
     section = plan.study.table or plan.study.occurrences
     for name, model in plan.models.items():
-        if isinstance(model, bd.Community) and section and not section.has_species:
+        if not isinstance(model, bd.Community):
+            continue
+        if plan.study.models[name].select:
+            mistakes.add(("models", name, "select"), "This is not for a Community. Leave it out.")
+        if name == plan.main_model and plan.study.validation and plan.study.validation.by_lead:
+            mistakes.add(("validation", "by_lead"), "This is not for a Community. Leave it out.")
+        if section and not section.has_species:
             remedy = "Name them with `species_column` or `species_columns`."
             mistakes.add(("models", name, "model"), f"A Community needs several species. {remedy}")
 

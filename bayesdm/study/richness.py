@@ -13,6 +13,7 @@ import bayesdm as bd
 from bayesdm.forecasting.pairing import on_cells_of
 from bayesdm.models.levels import constant_species
 from bayesdm.posterior.region import maps_among
+from bayesdm.study.communities import SavedCommunity
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
@@ -54,10 +55,13 @@ def map_richness(
     steps: Steps,
     options: RunOptions,
     digests: Digests,
+    community: SavedCommunity | None,
 ) -> None:
-    """From the main model, if it tells presence from absence for several species."""
+    """From the main model, if it is a community or tells several species' presence from absence."""
     records = {one.species: one.get(plan.main_model, "fit") for one in outcomes}
     fitted = {name: one.files for name, one in records.items() if one and one.facts["is_binary"]}
+    if community:
+        fitted = {name: community.digests for name, one in records.items() if one}
     if not fitted or plan.mapped is None or not plan.study.interpretation.richness:
         return
     found = {one.species: (one.data.get("constant"), one.data.get("rows", 0)) for one in outcomes}
@@ -71,7 +75,7 @@ def map_richness(
     settings = options.some("ci_prob", "random_seed")
     if is_relative:
         settings["threshold"] = options.threshold
-    fits = _SavedFits({**files, **constants})
+    fits = community.whole if community else _SavedFits({**files, **constants})
     work = partial(
         _richness,
         analysis=partial(bd.richness, fits, **settings),

@@ -3,12 +3,14 @@
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from bayesdm.posterior.species.effects import work_shared_by_species
+from bayesdm.study.communities import Communities, fit_communities
 from bayesdm.study.failures import Failure, failure_of, log_text, told_once
 from bayesdm.study.folder import LOG, REPORT, SPECIES_TABLE, Folder
 from bayesdm.study.names import file_names
@@ -66,8 +68,11 @@ def run_study(
         shared = plan.study.ci_prob, plan.study.threshold, plan.study.random_seed
         options = RunOptions(*shared, cores, progressbar, plan.outlines)
         task = _Task(plan, folder, options, digests, say or _say_nothing)
+        steps = task.steps(together := Outcome("", ""))
+        task = replace(task, communities=fit_communities(plan, rows, steps, options, digests))
         outcomes = task.run_all([_SpeciesRows(n, plan.folders[n], own) for n, own in rows.items()])
-        together = task.join(outcomes)
+        community = task.communities.saved.get(plan.main_model)
+        map_richness(plan, outcomes, steps, options, digests, community)
         every = [*outcomes, together]
         # A species that is left out for now, or whose data could not be read, keeps its fits.
         done = {outcome.folder for outcome in outcomes if outcome.data}
@@ -90,7 +95,9 @@ class _Task:
     options: RunOptions
     digests: Digests
     say: Callable[[str], None]
+    communities: Communities = field(default_factory=Communities)
 
+    @work_shared_by_species()
     def run_all(self, species: list[_SpeciesRows]) -> list[Outcome]:
         if len(species) == 1 or not dask_client():
             return [self(one) for one in species]
@@ -99,18 +106,13 @@ class _Task:
         return run_tasks(remote.on_worker, species, None, self.options.progressbar, "Species")
 
     def __call__(self, species: _SpeciesRows) -> Outcome:
-        steps = self._steps(Outcome(species.name, species.folder))
+        steps = self.steps(Outcome(species.name, species.folder))
         self.say(species.name or self.plan.study.title or self.plan.name)
-        SpeciesStudy(self.plan, steps, self.options, self.digests).run(species.rows)
+        study = SpeciesStudy(self.plan, steps, self.options, self.digests, self.communities)
+        study.run(species.rows)
         return steps.outcome
 
-    def join(self, outcomes: list[Outcome]) -> Outcome:
-        """Do the steps that take all the species together."""
-        steps = self._steps(Outcome("", ""))
-        map_richness(self.plan, outcomes, steps, self.options, self.digests)
-        return steps.outcome
-
-    def _steps(self, outcome: Outcome) -> Steps:
+    def steps(self, outcome: Outcome) -> Steps:
         options = self.options
         return Steps(self.folder, outcome, options.random_seed, self.say, options.progressbar)
 

@@ -21,6 +21,7 @@ from bayesdm.study import (
     years,
 )
 from bayesdm.study.calls import Calls
+from bayesdm.study.communities import Communities, layer_reading
 from bayesdm.study.folder import Record
 from bayesdm.study.mapping import Limits
 from bayesdm.study.names import file_names
@@ -29,7 +30,6 @@ from bayesdm.study.options import RunOptions
 from bayesdm.study.plan import Digests, Plan
 from bayesdm.study.quantities import total_of, years_of_rows
 from bayesdm.study.range_changes import RANGE_KEYS, range_change, range_size
-from bayesdm.study.sources import legends
 from bayesdm.study.steps import Place, Steps, collected_warnings
 from bayesdm.study.training import surveyed_sites, training_table
 
@@ -71,6 +71,7 @@ class SpeciesStudy:
     steps: Steps
     options: RunOptions
     digests: Digests
+    communities: Communities
 
     def run(self, rows: pd.DataFrame) -> None:
         plan, outcome = self.plan, self.steps.outcome
@@ -139,10 +140,9 @@ class SpeciesStudy:
     def _fit(
         self, name: str, folder: str, model: bd.Specification, table: pd.DataFrame, digest: str
     ) -> _Fitted | None:
-        sampling = self.plan.study.models[name].sampling.given()
-        reading: dict[str, Any] = {}
-        if self.plan.layers is not None and (section := self.plan.study.layers):
-            reading = {"legends": legends(self.plan.layers), "nodata": section.nodata}
+        if name in self.communities.saved:
+            return self._in_community(name, folder, table)
+        sampling, reading = self.plan.study.models[name].sampling.given(), layer_reading(self.plan)
         fresh: list[xr.DataTree] = []  # empty if an earlier run made the fit
         record = self.steps.run(
             (name, "fit"),
@@ -157,6 +157,22 @@ class SpeciesStudy:
         [file] = record.files
         load = cache(fresh.pop if fresh else partial(bd.load, self.steps.folder.root / file))
         return _Fitted(self.steps, name, folder, model, record, load)
+
+    def _in_community(self, name: str, folder: str, table: pd.DataFrame) -> _Fitted | None:
+        """The species' part of a fit that is saved once for them all."""
+        if (saved := self.communities.saved[name]) is None:
+            return None
+        load = partial(saved.fit_of, self.steps.outcome.species)
+        record = self.steps.run(
+            (name, "fit"),
+            f"{folder}/fit",
+            saved.digests,
+            lambda out: fitting.describe(out, saved.model, table, load()),
+        )
+        if record is None:
+            return None
+        shared = replace(record, files=saved.digests)
+        return _Fitted(self.steps, name, folder, saved.model, shared, load)
 
     @property
     def _summaries(self) -> list[Any]:
@@ -337,9 +353,12 @@ class SpeciesStudy:
         section: Any = self.plan.study.validation
         models = {name: fitted.model for name, fitted in fits.items()}
         settings = {name: model.to_dict() for name, model in models.items()}
+        validate = self.communities.cross_validation(self.steps.outcome.species)
+        # A community's folds and refits depend on the rows of every species.
+        shared = [one.digests for one in self.communities.saved.values() if one]
         self.steps.run(
             ("comparison",),
             "comparison",
-            [digest, settings, section.given(), self._summaries],
-            lambda out: analyses.compare(out, models, table, section, self.options),
+            [digest, settings, section.given(), self._summaries, *shared],
+            lambda out: analyses.compare(out, validate, models, table, section, self.options),
         )

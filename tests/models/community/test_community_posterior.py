@@ -131,7 +131,7 @@ def test_occupancy_and_pooled_detection_have_the_exact_posterior():
     first = plots().reset_index(names="site")
     visits = pd.concat([first, first.assign(**0 * first[NAMES])] * 2, ignore_index=True)
     model = bd.Community(bd.Occupancy(bd.GLM("seen ~ wet"), bd.Logistic("seen ~ 1")), factors=1)
-    fit = model.fit(visits, species=NAMES, **RUN)
+    fit = model.fit(visits, species=NAMES, **RUN | {"draws": 3000})
     assert_matches(fit, means[kept], loadings[kept])
     found = bd.predict(fit, first[:1], component="detection").isel(obs=0)
     assert_allclose(found["mean"], detection[kept].mean(axis=0), atol=0.02)
