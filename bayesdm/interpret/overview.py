@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.families.ordinal import Ordinal
 from bayesdm.models.specification import Specification
 from bayesdm.posterior.diagnostics import diagnose, examine_community
 from bayesdm.posterior.fit import Fit, level_fits
@@ -159,11 +160,12 @@ def _data(fit: Fit) -> str:
         return (
             f"{text}: {int(fit.y.sum()):,} records, and {int((fit.y == 0).sum()):,} of background."
         )
-    if design.classes:
-        sizes = np.bincount(y.astype(int), minlength=len(design.classes))
-        classes = (
-            f"{size:,} are {label}" for label, size in zip(design.classes, sizes, strict=True)
-        )
+    labels = design.classes
+    if isinstance(fit.family, Ordinal):
+        labels, y = fit.family.classes, fit.family.values.searchsorted(y)
+    if labels:
+        sizes = np.bincount(y.astype(int), minlength=len(labels))
+        classes = (f"{size:,} are {label}" for label, size in zip(labels, sizes, strict=True))
         return f"{text}: {', '.join(classes)}."
     low, high, mean = (_in_few_digits(value) for value in (y.min(), y.max(), y.mean()))
     zeros = f", and {zeros:,} zeros" if (zeros := np.count_nonzero(y == 0)) else ""

@@ -19,6 +19,7 @@ SAMPLED_ROWS = 100
 # A Monte Carlo error of this many posterior sds adds 5% to the total error.
 TOLERABLE_ERROR = 1 / 3
 FEWEST_DRAWS = 100
+_MOST_NAMED = 6
 # Trees always leave their chains somewhat apart, so R-hat judges only the models without them.
 HIGHEST_R_HAT = 1.05
 TOLERABLE_DIVERGENCES = 0.01
@@ -232,10 +233,12 @@ def _is_unsettled(fit: Fit, parameter: Parameter) -> bool:
 def _rough_intervals(parameters: list[Parameter], ess: np.ndarray) -> list[str]:
     """A parameter can mix well enough for predictions, and too slowly for its own interval."""
     rough = [
-        f"{parameter.name} ({effective:.0f})"
-        for parameter, effective in zip(parameters, ess, strict=True)
-        if parameter.must_converge and effective < FEWEST_DRAWS
+        f"{parameters[k].name} ({ess[k]:.0f})"
+        for k in np.argsort(ess, kind="stable")
+        if parameters[k].must_converge and ess[k] < FEWEST_DRAWS
     ]
+    if len(rough) > _MOST_NAMED:
+        rough[_MOST_NAMED:] = [f"and {len(rough) - _MOST_NAMED:,} more"]
     advice = "Raise draws before you report the interval of a parameter with few effective draws"
     return [f"{advice}: {', '.join(rough)}."] if rough else []
 

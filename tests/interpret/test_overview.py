@@ -40,6 +40,13 @@ def test_it_gives_the_data_and_the_coefficients_in_their_own_units(table):
     assert bd.summary(fit.isel(draw=slice(10))).run_longer
 
 
+def test_it_counts_ordered_classes_by_their_labels():
+    classes = pd.Categorical(["absent", "1", "absent", "r"] * 5, ["absent", "r", "+", "1"], True)
+    model = bd.GLM("class ~ 1", family="ordinal")
+    fit = model.refit(pd.DataFrame({"class": classes}), 0, chains=1, tune=10, draws=20)
+    assert "10 are absent, 5 are r, 0 are +, 5 are 1." in bd.summary(fit).facts["Data"]
+
+
 def test_a_model_without_a_posterior_says_so(table):
     fit = bd.RandomForest("length ~ depth", trees=5).fit(table, progressbar=False)
     assert "single estimate" in str(bd.summary(fit))
