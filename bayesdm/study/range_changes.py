@@ -183,7 +183,7 @@ def _own_dispersal(section: schema.Projection) -> str:
     name = dispersal_name(np.inf if section.dispersal_km is None else section.dispersal_km)
     if section.dispersal_km_per_year is not None:
         name = f"dispersal of {section.dispersal_km_per_year:g} km a year"
-    return f"{name} round barriers" if section.barriers and name != NONE else name
+    return f"{name} that avoids barriers" if section.barriers and name != NONE else name
 
 
 def _some(labels: list[str], most: int) -> list[str]:

@@ -1,12 +1,12 @@
 """Presences only: most are near roads, many are repeated, and cloud hides part of one layer."""
 
 import nature
-from published import QUIET, InPython, Truth, curve, the_map, the_range
+from published import QUIET, InPython, Truth, curve, gain, loss, the_map, the_range
 
 import bayesdm as bd
 
 SIZES = {"sparse": 50, "usual": 300, "dense": 3000}  # records, before repeats
-RESULTS = {"map": the_map, "curve": curve, "range": the_range}
+RESULTS = {"map": the_map, "curve": curve, "range": the_range, "loss": loss, "gain": gain}
 FORMULA = "presence ~ temperature + rain + slope + bias(road_km)"
 FILES = """
 occurrences.source = "records.csv"

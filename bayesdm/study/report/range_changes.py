@@ -41,7 +41,8 @@ def shelf_life(name: str, life: Facts) -> str:
     if ends["at_once"]:
         text += f". In {percent(ends['at_once'])} it is of no use even for {life['first']:g}"
     if ends["horizon"] is not None:
-        text += f". In half of the others it ends by {ends['horizon']:g}"
+        text += f". Where it fails after {life['first']:g}, it has done so by {ends['horizon']:g}"
+        text += " in half of the cells"
     width, beyond = (ends["causes"].get(cause, 0) for cause in ("width", "range"))
     if not (width or beyond):
         return f"{text}."
