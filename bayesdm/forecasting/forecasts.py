@@ -217,7 +217,7 @@ def _forecast(fit: Fit, new: NewData, request: Request, summary: _Summary) -> xr
         )
     summary = replace(summary, saturating=_saturating(fit))
     result = request.run(summary, partial(summary.outputs, isinstance(new, pd.DataFrame)), fit, new)
-    response = observed(fit).observed_mean
+    response = observed(fit).as_mapped
     result["training_range"] = np.nanmax(response) - np.nanmin(response)
     if request.time and (end := training_end(fit, request.time, result[request.time])) is not None:
         result["training_end"] = end
@@ -230,6 +230,8 @@ def _forecast(fit: Fit, new: NewData, request: Request, summary: _Summary) -> xr
         # Whether intervals stop widening beyond the training range.
         "saturates": int(bool(summary.saturating) or fit.link.is_bounded),
     } | field_note(fit)
+    if fit.observation_model and not fit.observation_model.maps_the_response:
+        result.attrs["is_never_observed"] = 1
     if dynamics_of(fit.design):
         result.attrs["has_history"] = 1
     if fit.design.classes:

@@ -56,7 +56,7 @@ def shelf_life(
         The consecutive steps for which a limit must be passed, unless the forecast ends first.
     interval
         "observation", or "expected" for the interval of the expected response. A binary response
-        always uses the latter.
+        always uses the latter, and so by default does an abundance that counts only sample.
     within_range
         Whether the horizon also ends where a driver leaves the training range. By default it does
         for trees and binary models, whose intervals stop widening there.
@@ -152,6 +152,8 @@ def interval_prefix(forecast: xr.Dataset, interval: str | None) -> str:
     is_binary = _is_binary(forecast)
     if interval not in (None, "expected", None if is_binary else "observation"):
         raise ValueError("interval is 'expected' or, unless the response is binary, 'observation'.")
+    if interval is None and forecast.attrs.get("is_never_observed"):
+        return ""
     return "" if is_binary or interval == "expected" else "obs_"
 
 

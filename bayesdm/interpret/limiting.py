@@ -153,7 +153,7 @@ def _reference_values(
 ) -> list[float]:
     require_names(given, fit.design.names, "predictor")
     found = observed(fit)
-    response, weights = found.observed_mean, found.counts
+    response, weights = found.as_mapped, found.counts
     if weigh := EffortWeights.of(fit, fit.table):
         weights = weights * weigh(fit.table, found.y)
     response = _net_of_offset(fit, found.rows, response)

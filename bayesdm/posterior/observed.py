@@ -83,6 +83,11 @@ class Observed:
             return self.fit.family.observed_mean(self.y, self.size)
 
     @property
+    def as_mapped(self) -> np.ndarray:
+        """(observation,): the response in the units of a map."""
+        return self.observed_mean
+
+    @property
     def counts(self) -> np.ndarray:
         """(observation,): its case weight, or else 1."""
         return np.ones(len(self)) if self.weights is None else self.weights

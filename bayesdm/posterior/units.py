@@ -78,6 +78,14 @@ class ObservedUnits(Observed):
         }
 
     @property
+    def as_mapped(self) -> np.ndarray:
+        """A site's count is corrected for the effort and for what was missed."""
+        if self.fit.family.is_binary:
+            return self.y
+        few = replace(self, fit=self.fit.thinned(_DRAWS_FOR_CHECKS))
+        return self.y / (few.mean() / few.values[self.model.mapped[0]].mean).mean(axis=1)
+
+    @property
     def has_density(self) -> bool:
         return True
 

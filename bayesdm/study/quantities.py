@@ -32,12 +32,10 @@ class Total(NamedTuple):
 
 def total_of(fit: dict[str, Any], label: dict[str, str]) -> Total:
     """From the facts of a fit, and the name and units of its response."""
-    if fit["observation"] == "distance_sampling":
+    if fit["observation"] in ("distance_sampling", "n_mixture"):
         return Total("abundance", "individuals")
     if fit["is_binary"]:
         return Total("expected area occupied", "km²")
-    if fit["observation"] == "n_mixture":
-        return Total("index of abundance", "", is_index=True)
     name, units = in_a_sentence(fit["response"], label.get("long_name")), label.get("units", "")
     if not (per_area := _PER_AREA.fullmatch(units.strip())):
         return Total(f"index of {name}", "", is_index=True)

@@ -153,6 +153,16 @@ def test_rows_that_would_multiply_the_density_are_refused(change, message):
         model.fit(change(surveyed(sizes=True)[0]))
 
 
+def test_a_shelf_life_compares_densities_with_densities():
+    table = banded(surveyed()[0])
+    fit = bd.DistanceSampling(*PARTS, bands=("near", "far")).refit(table, 0, chains=1)
+    forecast = bd.forecast(fit, pd.DataFrame({"year": [2030, 2031]}), "year")
+    counts = table.groupby("site")["count"].sum()
+    km2 = counts.mean() / forecast["mean"][0].item()
+    assert forecast["training_range"] == pytest.approx(np.ptp(counts) / km2, rel=0.05)
+    assert bd.shelf_life(forecast).attrs["interval"] == "expected"
+
+
 def test_units_are_heeded():
     table = banded(surveyed()[0])
     model = bd.DistanceSampling(*PARTS, bands=("near", "far"))
