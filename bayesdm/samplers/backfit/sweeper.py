@@ -99,17 +99,19 @@ class Sweeper:
         self._run(1, NO_TREE, NO_TREE, is_whole=False)
         state, batch = self._state, slice(min(first, last), max(first, last) + 1)
         nodes = np.s_[: 2 * int(state.trees["leaves"][batch].max()), batch]
+        # Most nodes are not leaves, and repeat a slot.
+        slots = np.flatnonzero(np.bincount(state.nodes["slot"][nodes].ravel()))
         places: list[tuple[np.ndarray, Any]] = [
-            (state.nodes, nodes),
+            (_as_bytes(state.nodes), nodes),
             (state.right_levels, nodes),
-            (state.pool, state.nodes["slot"][nodes].ravel()),
-            *((array, ...) for array in (state.trees, state.free_slots, state.running)),
+            *((array, ...) for array in (_as_bytes(state.trees), state.free_slots, state.running)),
             *((state.scalars[name], ...) for name in ("leaves", "free", "spare")),
         ]
-        saved = [array[place].copy() for array, place in places]
+        saved, rows = [array[place].copy() for array, place in places], state.pool.take(slots, 0)
         self._run(1, first, last, is_whole=False)
 
         def undo() -> None:
+            state.pool[slots] = rows
             for (array, place), values in zip(places, saved, strict=True):
                 array[place] = values
 
@@ -220,3 +222,8 @@ class Sweeper:
             scalars["leaf_precision"] /= ratio**2
             scalars["intercept_precision"] /= ratio**2
         scalars["kernel"], self._unit = kernel, unit
+
+
+def _as_bytes(records: np.ndarray) -> np.ndarray:
+    """A view that NumPy copies whole. It would copy records field by field."""
+    return records[..., None].view(np.uint8)
