@@ -148,13 +148,15 @@ def speed():
     for name, (table, model) in surveys().items():
         fit = partial(model(bd.GLM).fit, table, random_seed=1, **QUIET)
         fit(chains=1)
-        ours, seconds = timed(fit)
-        sizes = az.ess(ours, var_names=["intercept", "beta"], filter_vars="like")
-        ess = min(float(each.min()) for each in sizes.data_vars.values())
+        row = {"survey": name}
+        for label, run in {"default": {}, "as long": {"draws": 2500, "thin": 1}}.items():
+            ours, seconds = timed(partial(fit, **run))
+            sizes = az.ess(ours, var_names=["intercept", "beta"], filter_vars="like")
+            ess = min(float(each.min()) for each in sizes.data_vars.values())
+            row |= {label: ess / seconds, f"{label}, seconds": seconds}
         peer = run_r(IN_R.replace("CALL", PEERS[name]), d=table)
-        theirs = min(float(az.ess(draws[None])) for draws in np.transpose(peer["draws"]))
-        rates = {"ours": ess / seconds, "peer": theirs / peer["seconds"]}
-        rows.append({"survey": name, "seconds": seconds, **rates, "its seconds": peer["seconds"]})
+        ess = min(float(az.ess(draws[None])) for draws in np.transpose(peer["draws"]))
+        rows.append(row | {"peer": ess / peer["seconds"]})
     show(rows)
 
 

@@ -19,7 +19,7 @@ _MOST_PARAMETERS = 40
 # Sites with a detection, for each parameter. Fewer leave tails and modes that no proposal finds.
 _LEAST_SITES = 4
 # Rows times points. A batch stays within the processor's cache.
-_BATCH = 2**16
+_BATCH = 2**17
 # On its unconstrained scale, beyond which a family's parameter would overflow.
 _FARTHEST = 30
 
