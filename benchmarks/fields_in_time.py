@@ -1,6 +1,7 @@
-"""Fields in time: the dogfish's held-out score, mixing, the cost where nothing moves, and scale.
+"""Fields in time: indices, the dogfish's held-out score, the cost where nothing moves, and scale.
 
-python benchmarks/fields_in_time.py dogfish | mixing [process] | steady [replicates]
+python benchmarks/fields_in_time.py indices [survey] | sdmtmb survey [cutoff]
+python benchmarks/fields_in_time.py dogfish | steady [replicates]
 python benchmarks/fields_in_time.py scale [rows years chains draws]
 
 The folder BAYESDM_DATA holds surveys/pcod.csv and surveys/dogfish.csv, with their grids and folds.
@@ -17,12 +18,39 @@ from pathlib import Path
 import arviz_stats
 import numpy as np
 import pandas as pd
+import peers
 import published
 from scenarios import moving_stock
 
 import bayesdm as bd
 
 QUIET = published.QUIET
+# By survey: the arguments of its model, and the km between the vertices of its mesh.
+SDMTMB_MODELS = {
+    "pcod": ("density ~ 0 + factor(year), family = tweedie()", 10),
+    "dogfish": (
+        "catch_weight ~ 0 + factor(year) + poly(log(depth), 2), offset = log(tows$area_swept), "
+        'family = delta_lognormal(type = "poisson-link")',
+        8,
+    ),
+}
+SDMTMB = """
+library(sdmTMB)
+tows[c("X", "Y")] <- tows[c("x", "y")] / 1000
+grid[c("X", "Y")] <- grid[c("x", "y")] / 1000
+grid <- replicate_df(grid[c("X", "Y", "depth")], "year", sort(unique(tows$year)))
+mesh <- make_mesh(tows, c("X", "Y"), cutoff = {cutoff})
+seconds <- cpu({{
+  fit <- sdmTMB({model}, data = tows, mesh = mesh, time = "year", spatiotemporal = "iid")
+  maps <- predict(fit, newdata = grid, offset = rep(0, nrow(grid)), return_tmb_object = TRUE)
+  index <- get_index(maps, area = 4, bias_correct = TRUE, level = 0.9)
+  centre <- get_cog(maps, area = 4, format = "wide")
+}})
+result <- list(
+  knots = mesh$mesh$n, seconds = seconds, north = centre$est_y,
+  index = list(index$est, index$lwr, index$upr)
+)
+"""
 
 
 def read(name):
@@ -47,26 +75,48 @@ def dogfish(process="iid"):
 
 
 def describe(fit):
-    for posterior in (node for node in fit.subtree if node.name == "posterior"):
-        for name, draws in posterior.data_vars.items():
-            if draws.ndim == 2 and "field" in name:
-                size = arviz_stats.ess(draws.to_numpy(), chain_axis=0, draw_axis=1)
-                print(f"  {name}: {float(draws.mean()):.3g}, {size:.0f} effective draws")
+    for name, draws in fit["posterior"].data_vars.items():
+        if draws.ndim == 2 and "field" in name:
+            size = arviz_stats.ess(draws.to_numpy(), chain_axis=0, draw_axis=1)
+            print(f"  {name}: {float(draws.mean()):.3g}, {size:.0f} effective draws")
 
 
-def mixing(process="iid"):
-    """Processor seconds for the fit, and for the index and the centre."""
-    for name, model in models(process).items():
+def report(label, seconds, index, north):
+    """`index` has the estimate in kg, and the ends of its 90% interval."""
+    mean, lower, upper = np.array(index)
+    print(f"{label}: {seconds:.1f} s; upper over lower {np.mean(upper / lower):.2f}")
+    print(f"  tonnes: {(mean / 1000).round()}\n  km north: {np.round(north)}", flush=True)
+    return mean
+
+
+def sdmtmb(name, cutoff=None):
+    """Its indices, on a mesh whose vertices are at least `cutoff` km apart."""
+    model, usual = SDMTMB_MODELS[name]
+    script = SDMTMB.format(model=model, cutoff=cutoff or usual)
+    found = peers.run_r(script, tows=read(name), grid=read(f"{name}_grid"))
+    label = f"{name}, sdmTMB on {found['knots']} knots"
+    return report(label, found["seconds"], found["index"], found["north"])
+
+
+def indices(*names):
+    """Processor seconds for the fit, the index and the centre; beside sdmTMB if it is installed."""
+    for name in names or SDMTMB_MODELS:
         tows, grid = read(name), read(f"{name}_grid").assign(area_swept=1.0)
         start = time.process_time()
-        fit = model.fit(tows, random_seed=1, **QUIET)
-        fitted = time.process_time()
+        fit = models("iid")[name].fit(tows, random_seed=1, **QUIET)
         result = bd.indices(fit, grid, 4, by="year", **QUIET)
-        print(f"{name}: {fitted - start:.1f} s and {time.process_time() - fitted:.1f} s")
-        print("  tonnes:", (result["total"]["mean"].to_numpy() / 1000).round())
-        north = result["center_of_gravity"]["mean"].sel(axis="north").to_numpy()
-        print("  km north:", (north / 1000).round())
+        north = result["center_of_gravity"]["mean"].sel(axis="north").to_numpy() / 1000
+        index = [result["total"][part] for part in ("mean", "lower", "upper")]
+        own = report(name, time.process_time() - start, index, north)
         describe(fit)
+        if has_sdmtmb():
+            print("  ratio of the indices:", (own / sdmtmb(name)).round(2))
+
+
+def has_sdmtmb():
+    with contextlib.suppress(SystemExit):  # There is no R.
+        return peers.run_r('result <- requireNamespace("sdmTMB", quietly = TRUE)')
+    return False
 
 
 def steady(replicates=4):
@@ -102,5 +152,6 @@ def scale(rows=50_000, years=30, chains=4, draws=250):
 
 
 if __name__ == "__main__":
-    name, *arguments = sys.argv[1:] or ["mixing"]
-    {"dogfish": dogfish, "mixing": mixing, "steady": steady, "scale": scale}[name](*arguments)
+    name, *arguments = sys.argv[1:] or ["indices"]
+    tasks = {task.__name__: task for task in (indices, sdmtmb, dogfish, steady, scale)}
+    tasks[name](*arguments)
