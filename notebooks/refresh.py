@@ -5,6 +5,7 @@ Usage: python notebooks/refresh.py notebooks/*.ipynb
 
 import base64
 import io
+import os
 import sys
 import tempfile
 
@@ -46,5 +47,6 @@ def refresh(path):
 
 
 if __name__ == "__main__":
+    os.environ.pop("MPLBACKEND", None)  # With any other backend, a kernel stores no pictures.
     for name in sys.argv[1:]:
         refresh(name)
