@@ -292,7 +292,9 @@ class SpeciesStudy:
         if changes:
             main.run(("map by year",), needs, years.yearly_maps, layers, options)
         adds_up = not main.facts["is_relative"] and "spatial_ref" in layers.coords
-        is_density = main.facts["observation"] == "distance_sampling" and adds_up
+        kind = main.facts["observation"]
+        adds_up &= kind != "n_mixture" or bool(main.facts["settings"].get("site_km2"))
+        is_density = kind in ("distance_sampling", "n_mixture") and adds_up
         if (is_product or is_density or (changes and adds_up)) if wanted is None else wanted:
             label = self.steps.outcome.data.get("labels", {}).get(main.facts["response"], {})
             quantity = total_of(main.facts, label)
