@@ -21,8 +21,9 @@ from bayesdm.formula.rows import Rows
 from bayesdm.numeric.jit import FAST_MATH, kernel
 from bayesdm.posterior.blocks import rows_per_block
 from bayesdm.posterior.fit import Fit
-from bayesdm.posterior.linear_predictor import LinearPredictor, check_scale
+from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.options import Options
+from bayesdm.posterior.prediction import check_scale_of, class_coords_of
 from bayesdm.support.parallel import core_count, progress, run_threads
 
 # Beyond this, a product of odds could overflow.
@@ -100,15 +101,20 @@ class Averager:
     @classmethod
     def of(cls, fit: Fit, table: pd.DataFrame | None, scale: str) -> Self:
         """Over the training rows, or those of `table`."""
-        check_scale(scale)
+        check_scale_of(fit, scale)
         rows, weights = rows_of(fit, table), weights_of(fit, table)
-        shape = (*map(len, fit.class_coords.values()), fit.n_draws)
+        shape = (*map(len, class_coords_of(fit, scale).values()), fit.n_draws)
         return cls(fit.linear_predictor, fit.forest, rows, weights, shape, scale, fit.options)
 
     @property
     def is_additive(self) -> bool:
         """Whether the scale is the one on which trees and terms add up."""
         return self.scale == "link" or self.predictor.link.is_identity
+
+    @property
+    def follows_link(self) -> bool:
+        """Whether the scale is the link's or the response's, for which there are quicker routes."""
+        return self.scale in ("link", "response")
 
     def holding(self, position: int, value: float) -> Self:
         """The averager for the same rows with one predictor fixed."""
@@ -131,6 +137,8 @@ class Averager:
 
     def __call__(self, position: int, values: np.ndarray) -> np.ndarray:
         """(value, [class,] draw): the mean over the rows with the predictor set to each value."""
+        if not self.follows_link:
+            return self.by_predicting(position, values)
         if self.is_staircase(position):
             grid, points = np.unique(values, return_inverse=True)
             return self.along_steps(position, grid)(points)
@@ -153,6 +161,11 @@ class Averager:
 
         def block_total(block: slice) -> np.ndarray:
             rows = self.rows[block].with_predictor(position, values[0])
+            if not self.follows_link:
+                draws = (
+                    self.predictor(rows.with_predictor(position, v), self.scale) for v in values
+                )
+                return np.array([np.tensordot(self.weights[block], each, 1) for each in draws])
             rest = fixed(rows) if fixed.effects else 0
             etas = (varying(rows.with_predictor(position, value)) + rest for value in values)
             return np.array([self._sum_on_scale(eta, block) for eta in etas])

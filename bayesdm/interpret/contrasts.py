@@ -23,7 +23,7 @@ from bayesdm.posterior.dynamics import dynamics_of, with_values
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.options import Options
-from bayesdm.posterior.prediction import check_scale_of, class_coords_of, on_scale, quantity_name
+from bayesdm.posterior.prediction import check_scale_of, class_coords_of, quantity_name
 from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.support.labels import label_key, listing, require_names
 from bayesdm.support.warning import warn
@@ -176,7 +176,7 @@ def _weighted_sum(fit: Fit, rows: Rows, weights: np.ndarray, scale: str) -> np.n
     predictor = fit.linear_predictor
 
     def of_block(block: slice) -> np.ndarray:
-        return np.einsum("i,i...", weights[block], on_scale(predictor, scale, rows[block]))
+        return np.einsum("i,i...", weights[block], predictor(rows[block], scale))
 
     return sum_blocks(of_block, len(rows), rows_per_block(fit.n_draws), fit.options)
 

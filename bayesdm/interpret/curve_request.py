@@ -16,7 +16,7 @@ from bayesdm.interpret.labelling import with_draws
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import all_fits, map_levels
 from bayesdm.posterior.options import Options
-from bayesdm.posterior.prediction import quantity_name
+from bayesdm.posterior.prediction import class_coords_of, quantity_name
 from bayesdm.posterior.summary import check_probability, summarise
 from bayesdm.support.labels import listing, require_names
 
@@ -114,7 +114,7 @@ class Curves:
         x = self.averager.rows.x
         marked = rug_rows(x[axes[0].position])
         grids = {axis.dim: axis.coordinate(x[axis.position], marked) for axis in axes}
-        coords = {**(leading or {}), **grids, **self.fit.class_coords}
+        coords = {**(leading or {}), **grids, **class_coords_of(self.fit, self.request.scale)}
         quantity = quantity_name(self.fit, self.request.scale)
         attrs = {
             "analysis": analysis,

@@ -51,7 +51,7 @@ def partial_dependence(
         from name to either. The default is 41, or 21 for each side of a surface. Categories and
         two-valued predictors go by level.
     scale
-        Average on the "response" scale, or on the "link" scale.
+        The scale to average on, as in `predict`.
     ci_prob
         The probability within the equal-tailed interval.
     table

@@ -37,7 +37,13 @@ class LinearPredictor:
         return self.design.family.link
 
     def __call__(self, rows: Rows, scale: str = "link") -> np.ndarray:
-        """Draws of the linear predictor, or of the expected response."""
+        """Draws of the linear predictor, or of what it implies on another of `predict`'s scales."""
+        family: Any = self.design.family
+        if scale == "intensity":
+            return np.exp(self(rows))
+        if scale in ("class", "presence"):
+            chances = family.class_chances if scale == "class" else family.chance_above_zero
+            return chances(self(rows), self.parameters(rows))
         check_scale(scale)
         if scale == "link":
             return self._sum(rows, lambda effect: effect(rows))

@@ -212,24 +212,16 @@ def _values_per_draw(fit: Fit, scale: str) -> int:
     return len(class_coords_of(fit, scale)["class"]) if scale == "class" else 1
 
 
-def on_scale(predictor: LinearPredictor, scale: str, rows: Rows) -> np.ndarray:
-    family: Any = predictor.design.family
-    if scale not in ("class", "presence"):
-        return np.exp(predictor(rows)) if scale == "intensity" else predictor(rows, scale)
-    chances = family.class_chances if scale == "class" else family.chance_above_zero
-    return chances(predictor(rows), predictor.parameters(rows))
-
-
 def _summary(
     scale: str, ci_prob: float, predictor: LinearPredictor, rows: Rows
 ) -> dict[str, np.ndarray]:
-    return summarise(on_scale(predictor, scale, rows), ci_prob)
+    return summarise(predictor(rows, scale), ci_prob)
 
 
 def _draws(
     predictor: LinearPredictor, scale: str, shape: tuple[int, ...], rows: Rows
 ) -> dict[str, np.ndarray]:
-    return {"prediction": on_scale(predictor, scale, rows).reshape(len(rows), *shape)}
+    return {"prediction": predictor(rows, scale).reshape(len(rows), *shape)}
 
 
 def quantity_name(fit: Fit, scale: str = "response") -> str:

@@ -164,3 +164,19 @@ def test_case_weights_count_as_repeated_rows(model, scale):
                 np.testing.assert_allclose(curve["mean"], expected[name]["mean"], atol=1e-5)
     with pytest.raises(ValueError, match="weights in 'weight'"):
         bd.partial_dependence(fit, table=table.assign(weight=np.nan))
+
+
+@pytest.mark.parametrize("scale", ["class", "presence"])
+def test_curves_of_cover_classes_average_the_predicted_chances(scale):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"rain": rng.normal(size=80), "shade": rng.normal(size=80)})
+    table["cover"] = np.digitize(table.sum(axis=1) + rng.normal(size=80), [-1, 0, 1])
+    fit = bd.BART("cover ~ rain + shade", family="ordinal", trees=5).refit(table, 0, draws=9)
+    curve = bd.partial_dependence(fit, "rain", grid=[-1, 1], scale=scale)
+    for rain in (-1, 1):
+        draws = bd.predict_draws(fit, table.assign(rain=rain), scale=scale)
+        expected = draws.mean(["chain", "draw", "obs"])
+        np.testing.assert_allclose(curve["mean"].sel(rain=rain), expected, rtol=1e-5)
+    assert bd.accumulated_effects(fit, "rain", scale=scale)["mean"].dims == curve["mean"].dims
+    assert bd.individual_curves(fit, "rain", scale=scale)["mean"].dims[1:] == curve["mean"].dims
+    assert bd.plot.partial_dependence(curve)
