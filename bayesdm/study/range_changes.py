@@ -115,9 +115,9 @@ def range_change(
     out.note(summary=[row for row in rows if row["after_at"] in shown])
     out.note(is_abridged=len(shown) < len(suffixes), dispersal=main, before_at=last_label(before))
     out.note(areas={label: areas[label].to_dict("records") for label in final})
-    # A table of many species has room for one scenario, which is the worst.
-    worst = min(final, key=lambda label: summary[label, main]["percent"] or 0)
-    out.note(worst={name: summary[worst, name] for name in by_dispersal})
+    # A table of many species has room for one scenario, the worst under each dispersal.
+    ends = {name: [summary[label, name] for label in final] for name in by_dispersal}
+    out.note(worst={name: min(ends[name], key=lambda row: row["percent"] or 0) for name in ends})
     out.note(pooled={dim: after.sizes[dim] for dim in pool})
     if variances:
         _note_variances(out, xr.concat(variances, period) if period else variances[0])

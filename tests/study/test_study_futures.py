@@ -107,3 +107,22 @@ def test_mistakes_in_dispersal_are_found_before_the_fit(project):
     assert "no layer 'sea'" in found["projections.cmip.barriers"]
     assert "no dimension 'gmc'" in found["projections.cmip.pool"]
     assert "start_year" in found["projections.cmip.dispersal_km_per_year"]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_many_species_take_no_headline_from_the_last_scenario(project):
+    bd.write_raster(project.layers["bio1"] + 3, project.folder / "hot/bio1.tif")
+    model = MODEL.replace(
+        '"cmip/{gcm}/{scenario}_{period}/*.tif"', '{ a = "hot", b = "layers/bio1.tif" }'
+    )
+    analyses = project.MAP_ONLY.replace("range_map = false", "")
+    project.write(project.with_species("ab"), analyses, model)
+    assert (result := project.run()).exit_code == 0, result.stderr
+    assert "Among the 2 futures" in project.prose
+    row = pd.read_csv(project.out / "species.csv").iloc[0]
+    own = pd.read_csv(project.out / row["folder"] / "glm/projections/cmip/range-change-summary.csv")
+    worst = own.groupby("dispersal")["percent"].idxmin()
+    assert list(own["after_at"][worst]) == ["a", "b"]
+    for suffix, at in zip(["_no_dispersal", ""], worst, strict=True):
+        for end in ("", "_lower", "_upper"):
+            assert_allclose(100 * row[f"net_change_cmip{suffix}{end}"], own[f"percent{end}"][at])
