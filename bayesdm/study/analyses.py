@@ -125,7 +125,7 @@ def rows_to_average(
 
 
 def _where_highest(curve: xr.Dataset, grid: xr.DataArray) -> dict[str, Any]:
-    """The levels near the top of a curve, or the ends of that stretch unless they are its own."""
+    """A curve's trend; or its levels near the top, or the inner ends of that stretch."""
     mean, lower, upper = (curve[name].to_numpy() for name in ("mean", "lower", "upper"))
     # A model with a single estimate has NaN for its bounds.
     if not np.ptp(mean) or lower.max() <= upper.min():  # A flat line would fit in the band.
@@ -136,6 +136,10 @@ def _where_highest(curve: xr.Dataset, grid: xr.DataArray) -> dict[str, Any]:
     first, last = np.flatnonzero(is_high)[[0, -1]]
     if mean[first : last + 1].min() < mean.max() - np.ptp(mean) / 2:  # two peaks
         return {}
+    # A line, as of a regression, is highest at an end of the data wherever the optimum lies.
+    for trend, sign in {"increases": 1, "decreases": -1}.items():
+        if (sign * np.diff(mean) > 0).all():
+            return {"trend": trend}
     ends = {} if is_high[0] else {"low": grid.values[first]}
     return ends if is_high[-1] else ends | {"high": grid.values[last]}
 

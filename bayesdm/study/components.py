@@ -43,9 +43,9 @@ def occupancy(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
     out.table(sites.drop_dims(["chain", "draw"]).to_dataframe().reset_index(), "-sites")
     sites = sites.where(sites["visits"] > 0)
     occupied = sites["states"].mean(sites["mean"].dims).to_numpy().ravel()
-    found = _share_found(ObservedUnits.for_checks(Fit(idata)), options)
+    found = _share_found(units := ObservedUnits.for_checks(Fit(idata)), options)
     rates = {"occupied": _summary(occupied, options), "found": found}
-    out.note(p_value=check["p_value"].item(), **rates)
+    out.note(p_value=check["p_value"].item(), doubts=units.doubts(), **rates)
     _write_rates(out, {"occupancy": rates["occupied"], "detection": found}, "-rates")
     out.note(naive=float((sites["detections"] > 0).sum() / sites["visits"].count()))
     out.figure(partial(bd.plot.histories, check))
@@ -54,7 +54,7 @@ def occupancy(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
 def detectability(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
     """How many of the animals a count finds, and the detection function if it has distances."""
     sites = ObservedUnits.for_checks(Fit(idata))
-    out.note(found=(found := _share_found(sites, options)))
+    out.note(found=(found := _share_found(sites, options)), doubts=sites.doubts())
     mapped_part = sites.values[sites.model.components[0].name]
     out.note(at_sites=(at_sites := _summary(mapped_part.mean.mean(axis=0), options)))
     _write_rates(out, {"detection": found, f"mean {sites.model.components[0].name}": at_sites})

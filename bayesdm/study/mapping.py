@@ -175,15 +175,15 @@ def range_map(out: Output, idata: xr.DataTree, shared: OnePass, options: RunOpti
     out.note(threshold=result.attrs["threshold"], rule=result.attrs["threshold_rule"])
     out.note(has_points=points is not None, **(extent := _extent_of_range(out)))
     if view.n_draws > 1 and "km2" in extent:
-        out.note(**_interval_of_area(shared, extent["km2"], extent["mapped_km2"]))
+        out.note(**_about_the_area(shared, extent["km2"], extent["mapped_km2"]))
     if "km2" in extent:
         columns = {"km2": "km2", "lower": "lower_km2", "upper": "upper_km2"}
         columns |= {name: name for name in ("mapped_km2", "threshold")}
         out.table(pd.DataFrame([{new: out.record.facts.get(old) for old, new in columns.items()}]))
 
 
-def _interval_of_area(shared: OnePass, km2: float, mapped_km2: float) -> dict[str, float]:
-    """As `range_change` gives it, about the area on the map."""
+def _about_the_area(shared: OnePass, km2: float, mapped_km2: float) -> dict[str, float]:
+    """Its interval, as `range_change` gives it, and the mean prediction within it."""
     fit = shared.fit
     # A large map lends a sample of its cells, and in a sum each cell stands for all the groups.
     if dask_chunks(shared.layers) or fit.design.group_columns:
@@ -195,7 +195,8 @@ def _interval_of_area(shared: OnePass, km2: float, mapped_km2: float) -> dict[st
     areas[1:] *= km2 / on_map if km2 and on_map else 1
     centred = Centring.of(fit, shared.options.threshold, True).part(areas, mapped_km2, mapped_km2)
     found = summarise(centred, shared.options.ci_prob)
-    return {end: float(found[end]) for end in ("lower", "upper")}
+    ends = {end: float(found[end]) for end in ("lower", "upper")}
+    return ends | {"mean_inside": shared.mean_in_range}
 
 
 def _extent_of_range(out: Output) -> dict[str, float]:

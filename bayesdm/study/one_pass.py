@@ -27,6 +27,7 @@ from bayesdm.posterior.prediction import _description
 from bayesdm.posterior.region import cell_areas
 from bayesdm.posterior.summary import STATISTICS, summarise
 from bayesdm.study.options import RunOptions
+from bayesdm.study.periods import last_period
 from bayesdm.validate.ranges import RANGE_OUTPUTS, RangeCut
 
 type Analysis = Callable[[xr.Dataset], xr.Dataset]
@@ -64,6 +65,12 @@ class OnePass:
     def range_areas(self) -> np.ndarray:
         """In km², at the layers' last time: the range on the map, and then that of each draw."""
         return self._made[1] / 1e6
+
+    @property
+    def mean_in_range(self) -> float:
+        """Of the map at the layers' last time. It is NaN for a range of no cells."""
+        inside = self._maps[MAP]["mean"].where(self._maps[RANGE]["in_range"] == 1)
+        return float(last_period(inside).to_series().mean())
 
     @cached_property
     def fit(self) -> Fit:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.transforms import Bbox
 from PIL import Image
 
 DOTS_PER_INCH = 150
@@ -42,7 +43,7 @@ def picture_of(draw: Callable[[], Any]) -> Picture:
 def _cut_apart(image: Image.Image, axes: list[Any]) -> Iterator[Image.Image]:
     """Each Axes with its labels, padded to common margins so that the pictures line up."""
     frames = np.array([ax.get_window_extent().extents for ax in axes])
-    boxes = np.array([ax.get_tightbbox().padded(_MARGIN_DOTS).extents for ax in axes])
+    boxes = np.array([_with_colour_bars(ax).padded(_MARGIN_DOTS).extents for ax in axes])
     outward = np.array([-1, -1, 1, 1])
     padded = frames + outward * (outward * (boxes - frames)).max(axis=0)
     for box, whole in zip(
@@ -53,6 +54,11 @@ def _cut_apart(image: Image.Image, axes: list[Any]) -> Iterator[Image.Image]:
         part = image.crop((left, image.height - top, right, image.height - bottom))
         picture.paste(part, (left - whole[0], whole[3] - top))
         yield picture
+
+
+def _with_colour_bars(ax: Any) -> Bbox:
+    bars = (one.colorbar.ax for one in (*ax.images, *ax.collections) if one.colorbar)
+    return Bbox.union([one.get_tightbbox() for one in (ax, *bars)])
 
 
 def _embeddable(picture: Image.Image) -> dict[str, Any]:

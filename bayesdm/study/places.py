@@ -35,7 +35,7 @@ def cells_in_range(
 
 
 def where_highest(values: xr.DataArray, layers: xr.Dataset) -> dict[str, Any]:
-    """The part of the map that holds most of the highest tenth of cells, and their conditions."""
+    """The highest cell; where most of the highest tenth lie, and their conditions."""
     cells = values.to_series().dropna()
     top = cells[cells >= cells.quantile(1 - _HIGHEST_SHARE)].index
     sides = []
@@ -44,7 +44,8 @@ def where_highest(values: xr.DataArray, layers: xr.Dataset) -> dict[str, Any]:
         third = (end - start) / 3
         shares = {low: np.mean(own < start + third), high: np.mean(own > end - third)}
         sides += [side for side, share in shares.items() if share > 2 / 3]
-    conditions = []
+    conditions, best = [], cells.idxmax()
+    richest = dict(zip(cells.index.names, best, strict=True))
     for name in numeric_layers(layers, list(map(str, layers))):
         layer = layers[name].sel(x=values["x"], y=values["y"]).transpose(*values.dims).to_series()
         low_end, high_end = layer[top].quantile([0.1, 0.9])
@@ -52,7 +53,7 @@ def where_highest(values: xr.DataArray, layers: xr.Dataset) -> dict[str, Any]:
         if (common := layer[cells.index].between(low_end, high_end).mean()) < 0.5:
             conditions.append({"name": name, "low": low_end, "high": high_end, "common": common})
     conditions.sort(key=lambda condition: condition["common"])
-    return {"side": "-".join(sides), "conditions": conditions[:_MOST_CONDITIONS]}
+    return {"side": "-".join(sides), "conditions": conditions[:_MOST_CONDITIONS], "cell": richest}
 
 
 def _ends(values: Any) -> tuple[float, float]:

@@ -42,6 +42,13 @@ def test_where_a_species_does_best_is_not_said_of_a_predictor_that_may_be_chance
     assert said(_curves, curves=curves, importance=importance(a=-0.1, b=-0.2)) == ""
 
 
+def test_a_line_has_a_direction_and_a_curve_that_the_residuals_reject_is_not_described():
+    curves = {"highest": {"a": {"trend": "increases"}, "b": {"high": 2.0}}}
+    tests = [{"test": "curves", "advice": "The residuals rise and fall with b, so the model"}]
+    text = said(_curves, curves=curves, residuals={"tests": tests})
+    assert text.endswith("the relative suitability increases with a.")
+
+
 @pytest.mark.parametrize(
     ("units", "total"),
     [
@@ -67,6 +74,13 @@ def test_a_peak_is_as_wide_as_its_interval_allows():
     assert highest(0.01) == highest(np.nan) == {"low": 3, "high": 3}
     assert highest(0.35) == {"low": 2, "high": 4}
     assert highest(0.6) == {}
+
+
+def test_a_curve_that_falls_to_the_end_of_the_data_has_no_peak():
+    mean = np.linspace(1, 0, 7)
+    bounds = {"mean": mean, "lower": mean - 0.1, "upper": mean + 0.1}
+    curve = xr.Dataset({name: ("x", v) for name, v in bounds.items()}, {"x": range(7)})
+    assert _where_highest(curve, curve["x"]) == {"trend": "decreases"}
 
 
 def test_a_score_has_the_decimals_of_its_error():

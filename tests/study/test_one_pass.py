@@ -8,7 +8,7 @@ import xarray as xr
 
 import bayesdm as bd
 from bayesdm.formula.terms.field.effect import FieldEffect
-from bayesdm.study.mapping import _interval_of_area
+from bayesdm.study.mapping import _about_the_area
 from bayesdm.study.one_pass import MAP, RANGE, WITHOUT_FIELD, OnePass, field_map, part_map
 from bayesdm.study.options import RunOptions
 
@@ -60,5 +60,8 @@ def test_the_range_and_its_area_at_the_last_time_are_the_librarys(groups):
     assert found.attrs["threshold"] == expected.attrs["threshold"]
     area = bd.range_change(fit, LAYERS, LAYERS).sel(change="before")
     mapped_km2 = float(bd.total(fit, LAYERS)["area"])
-    interval = _interval_of_area(shared, float(area["mapped"]), mapped_km2)
+    interval = _about_the_area(shared, float(area["mapped"]), mapped_km2)
+    mean, inside = interval.pop("mean_inside"), expected["in_range"].isel(time=-1) == 1
+    if not groups:
+        assert mean == pytest.approx(float(bd.predict(fit, LAYERS)["mean"].where(inside).mean()))
     assert interval == pytest.approx({end: float(area[end]) for end in interval}, rel=1e-3)

@@ -56,7 +56,7 @@ def test_dated_records_on_yearly_layers(project):
     assert result.exit_code == 0, result.stderr
     assert "presence ~ bio1 + soil A random forest" in project.prose
     assert "1 km apart within each year" in project.prose
-    assert "fewer than 10 presences" in project.prose
+    assert "The species was recorded in only" in project.opening
     now = bd.open_layers(project.out / "forest" / "map.tif")
     then = bd.open_layers(project.out / "forest" / "projections" / "warm" / "map.tif")
     np.testing.assert_array_equal(then["mean_2070"], now["mean_2002"])

@@ -166,7 +166,7 @@ def test_the_methods_say_what_was_done(study):
         "bio12 (Rain; mm)",
         "with normal noise on annual mean temperature, of sd 0.2 °C",
         "counted from 2020",
-        "wider than 50% of the response's range, or a predictor is beyond its training range.",
+        "wider than 50% of the span of the response, or a predictor is beyond the training data.",
         f"bart {r_hat.median():.2f} {r_hat.max():.2f}",
         "permutations = 5",  # a default, which no template names
         "Chipman, H.",

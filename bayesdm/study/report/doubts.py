@@ -79,7 +79,9 @@ def _poor_skill(results: Results) -> Iterator[Statement]:
     scores, main = results.held_out.get(results.main, {}), quote(results.main)
     if scores.get("auc", 1) < POOR_AUC:
         auc = results.score(scores["auc"], results.held_out_error("auc"))
-        text = f"{main} ranks held-out sites poorly: its AUC is {auc}, where chance gives 0.5."
+        text = (
+            f"{main} ranks held-out observations poorly: its AUC is {auc}, where chance gives 0.5."
+        )
         yield Statement(text, "comparison")
     # A few huge values decide the R² of a skewed amount.
     score = "deviance_explained" if "deviance_explained" in scores else "r2"
@@ -134,25 +136,25 @@ def _detection(results: Results) -> Iterator[Statement]:
         )
 
 
+def _assumptions(results: Results) -> Iterator[Statement]:
+    """What the observation model's own checks found."""
+    for text in results.facts("detection").get("doubts", ()):
+        yield Statement(text, "detection")
+
+
 def has_alike_residuals(scores: Facts) -> bool:
     is_significant = scores.get("morans_i_p_value", 1) < SIGNIFICANT
     return is_significant and scores["morans_i"] >= NOTABLE_MORANS_I
 
 
-def _advice(results: Results) -> dict[str, str]:
-    """By each test of the residuals that the main model fails."""
-    tests = results.facts("residuals").get("tests", ())
-    return {row["test"]: row["advice"] for row in tests if row["advice"]}
-
-
 def _misfit(results: Results) -> Iterator[Statement]:
-    for test, advice in _advice(results).items():
+    for test, advice in results.failed_checks.items():
         if test != "space":
             yield Statement(advice, "diagnostics")
 
 
 def _alike_in_space(results: Results) -> Iterator[Statement]:
-    text, scores = _advice(results).get("space"), results.facts("scores")
+    text, scores = results.failed_checks.get("space"), results.facts("scores")
     # A model without a posterior has no quantile residuals, and is judged by its plain ones.
     if not results.step("residuals") and has_alike_residuals(scores):
         design_effect = results.fit.get("design_effect", 1)
@@ -205,8 +207,9 @@ def _sampling(results: Results) -> Iterator[Statement]:
 
 
 def _warnings(results: Results) -> Iterator[Statement]:
+    said = (*_SAID_ALREADY, *results.facts("detection").get("doubts", ()))
     for message in results.outcome.all_warnings():
-        if not message.endswith(_SAID_ALREADY):
+        if not message.endswith(said):
             yield Statement(message, "")
 
 
@@ -215,6 +218,7 @@ _KINDS = (
     _Kind("Low detection", _low_detection, True),
     _Kind("Poor predictions", _poor_skill, True),
     _Kind("Detection fits poorly", _detection, True),
+    _Kind("An assumption fails", _assumptions, True),
     _Kind("The chains are too short", _convergence, True),
     _Kind("Sampling bias is uncorrected", _sampling),
     _Kind("A map extrapolates", _extrapolation),

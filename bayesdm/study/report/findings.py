@@ -7,7 +7,6 @@ from bayesdm.study.report.range_changes import change_of_range, shelf_life
 from bayesdm.study.report.results import Facts, Results, Statement
 from bayesdm.study.report.wording import (
     count,
-    number,
     percent,
     quote,
     rounded,
@@ -18,7 +17,7 @@ from bayesdm.study.report.wording import (
 )
 
 _MOST_PREDICTORS, _MOST_CURVES = 5, 3
-_NO_MOVEMENT_KM = 1e-3
+_NO_MOVEMENT_KM, _MOSTLY_ABSENT = 1e-3, 0.5
 
 
 def findings(results: Results) -> list[Statement]:
@@ -98,13 +97,16 @@ def _detection(results: Results) -> Iterator[Statement]:
 def _range(results: Results) -> Iterator[Statement]:
     if extent := results.facts("range"):
         when = f" for {extent['at']}" if extent["at"] else ""
-        area = ""
+        area = within = ""
+        # A rare species has a low threshold, and so a range that it is mostly absent from.
+        if extent.get("mean_inside", 1) < _MOSTLY_ABSENT and not results.fit["is_relative"]:
+            within = f" Within it, that probability averages only {extent['mean_inside']:.2g}."
         if "km2" in extent:
             area = results.estimate(extent | {"mean": extent["km2"]}, "km²") + ", or "
         yield Statement(
             f"The species\N{RIGHT SINGLE QUOTATION MARK} predicted range{when}{results.held()}, "
-            f"where the {results.quantity} is at least {number(extent['threshold'], 2)}, covers "
-            f"{area}{whole_percent(extent['share'])} of the mapped area.",
+            f"where the {results.quantity} is at least {extent['threshold']:.2g}, covers "
+            f"{area}{whole_percent(extent['share'])} of the mapped area.{within}",
             "map",
         )
 
@@ -187,7 +189,7 @@ def _skill(results: Results) -> Iterator[Statement]:
     elif results.fit["rows_are_sites"]:
         names["auc"] += " for whether a site had a detection"
     if parts := [
-        f"{name} was {with_error(scores[score], results.held_out_error(score), 2)}"
+        f"{name} was {_with_error(scores[score], results.held_out_error(score))}"
         for score, name in names.items()
         if score in results.scores_among(scores)
     ]:
@@ -196,6 +198,10 @@ def _skill(results: Results) -> Iterator[Statement]:
             "folds).",
             "comparison",
         )
+
+
+def _with_error(score: float, error: float) -> str:
+    return with_error(score, error, 3 if error < 0.005 else 2)
 
 
 def _ensemble(results: Results) -> Iterator[Statement]:
@@ -236,12 +242,18 @@ def _curves(results: Results) -> Iterator[Statement]:
     supported = results.leading_predictors
     if not results.step("importance") and results.has_draws:
         supported = list(highest)
-    names = [name for name in supported if highest.get(name)][:_MOST_CURVES]
+    misfit = results.failed_checks.get("curves", "")  # It names the curve whose shape is wrong.
+    names = [n for n in supported if highest.get(n) and f"with {n}, " not in misfit][:_MOST_CURVES]
     if not names:
         return
+    clauses = []
+    for trend in ("increases", "decreases"):
+        if along := [results.named(n) for n in names if highest[n].get("trend") == trend]:
+            clauses.append(f"{trend} with {series(along)}")
+    if peaks := [_favoured(results, n, highest[n]) for n in names if "trend" not in highest[n]]:
+        clauses.append(f"is highest where {series(peaks)}")
     others = "With the other predictors unchanged, the" if len(highest) > 1 else "The"
-    where = series(_favoured(results, name, highest[name]) for name in names)
-    text = f"{others} {results.quantity} is highest where {where}."
+    text = f"{others} {results.quantity} {', and '.join(clauses)}."
     if tangled := [results.named(name) for name in names if name in results.collinear]:
         text += f" The effect of {series(tangled)} may be that of correlated predictors."
     yield Statement(text, "curves")
@@ -324,10 +336,10 @@ def worst_step(map_facts: Facts) -> tuple[str, float]:
 
 def shelf_life_rule(life: Facts) -> str:
     of_what = "an observation" if life["interval"] == "observation" else "the expected response"
-    scale = f"a range of {life['response_scale']:g}" if life["response_scale"] else ""
+    scale = f"a span of {life['response_scale']:g}" if life["response_scale"] else ""
     limits = f"the interval of {of_what} is wider than {percent(life['threshold'])} of "
-    limits += scale or "the response's range"
+    limits += scale or "the span of the response"
     if life["within_range"]:
-        limits += ", or a predictor is beyond its training range"
+        limits += ", or a predictor is beyond the training data"
     run = f", for {life['min_run']} steps running or to the last" if life["min_run"] > 1 else ""
     return f"A forecast ends once {limits}{run}."

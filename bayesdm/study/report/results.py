@@ -167,6 +167,12 @@ class Results:
         return [row["predictor"] for row in rows if row["lower"] > 0]
 
     @property
+    def failed_checks(self) -> dict[str, str]:
+        """What is amiss, by each test of the residuals that the main model fails."""
+        tests = self.facts("residuals").get("tests", ())
+        return {row["test"]: row["advice"] for row in tests if row["advice"]}
+
+    @property
     def collinear(self) -> dict[str, float]:
         """The variance inflation of each predictor that the others nearly determine."""
         training = self.outcome.get("training")

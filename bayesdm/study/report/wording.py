@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from bayesdm.plot.names import SCORE_NAMES, coefficient_label
+from bayesdm.posterior.new_data import names_a_time
 
 _PROPER_NAMES = ("bernoulli", "gaussian", "poisson", "student", "tweedie")
 # By the start of a parameter's name, after that of its component.
@@ -22,6 +23,7 @@ _PARAMETERS = {
     "precision": "the precision of a proportion; larger is less spread",
     "cutpoints": "a threshold between classes, on the link scale",
     "zero_inflation": "the share of rows that are zero whatever their predictors",
+    "site_variance": "the residual variance that the species shares with others at a site",
     "rho": "the correlation of successive errors",
 }
 # What sigma is in the families where it is not the residual sd.
@@ -128,6 +130,10 @@ def source_name(label: str) -> str:
         return f"differences{slopes} among levels of {groups[2]}"
     if label.startswith("walk_") and "_slope" not in label:
         return f"change with {label.removeprefix('walk_')}"
+    if label.startswith("field_slope_"):
+        return f"spatial variation in the effect of {label.removeprefix('field_slope_')}"
+    if label.startswith("field_") and names_a_time(time := label.removeprefix("field_")):
+        return f"a spatial field that changes with {time}"
     if term := re.fullmatch(r"(?:s|linear)\((.+)\)", label):
         return f"the effect of {term[1]}"
     if label not in _SOURCES and label.split("_")[0] in ("field", "walk"):
