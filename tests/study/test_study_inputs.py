@@ -219,7 +219,7 @@ def test_a_fault_in_the_residuals_is_doubted_with_its_remedy(project):
     assert "scatter more than the model expects" in project.opening
     tests = pd.read_csv(project.out / "line" / "residuals-tests.csv", index_col="test")
     assert tests.loc["dispersion", "statistic"] > 2
-    assert "Variance, over that expected" in (project.out / "report.html").read_text()
+    assert "Ratio of observed to expected variance" in (project.out / "report.html").read_text()
 
 
 def test_species_share_a_default_family(project):

@@ -128,7 +128,7 @@ def test_the_report_opens_with_what_the_files_hold(study):
     for words in (
         f"“{best}” scored best in {(folds.idxmax(axis=1) == best).sum()} of 3 folds",
         f"on average (AUC {folds[best].mean():.3f}",
-        f"was {folds['bart'].mean():.2f} ± {folds['bart'].sem():.2f}",
+        f"was {folds['bart'].mean():.3f} ± {folds['bart'].sem():.3f}",
         "results are from the model “bart”",
         f"covers {float(f'{km2:.3g}'):,.0f} km² (80% interval",
         f"and \N{MINUS SIGN}{lost:.0%} (80% interval",
@@ -375,7 +375,7 @@ def test_a_change_of_range_is_measured_for_every_step(project):
     assert project.run().exit_code == 0
     areas = pd.read_csv(project.out / "forest/projections/future/range-change.csv")
     assert set(areas["after_at"]) == {"hot"}
-    assert "In this projection for hot" in project.prose
+    assert "Range for hot, with unlimited dispersal" in project.prose
     steps = pd.read_csv(project.out / "forest/projections/future/range-change-steps.csv")
     km2 = steps.set_index(["after_at", "change"])["mean_km2"]
     assert km2["mild", "lost"] == km2["mild", "gained"] == 0 < km2["hot", "lost"]

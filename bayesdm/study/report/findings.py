@@ -189,7 +189,7 @@ def _skill(results: Results) -> Iterator[Statement]:
     elif results.fit["rows_are_sites"]:
         names["auc"] += " for whether a site had a detection"
     if parts := [
-        f"{name} was {_with_error(scores[score], results.held_out_error(score))}"
+        f"{name} was {with_error(scores[score], results.held_out_error(score), 3)}"
         for score, name in names.items()
         if score in results.scores_among(scores)
     ]:
@@ -198,10 +198,6 @@ def _skill(results: Results) -> Iterator[Statement]:
             "folds).",
             "comparison",
         )
-
-
-def _with_error(score: float, error: float) -> str:
-    return with_error(score, error, 3 if error < 0.005 else 2)
 
 
 def _ensemble(results: Results) -> Iterator[Statement]:
