@@ -111,11 +111,7 @@ class Family(ABC):
 
     def directions(self, priors: Mapping[str, ParameterPrior], y: np.ndarray) -> list[Direction]:
         """Those along which samplers move the parameters, in turn."""
-        return [
-            {name: step}
-            for name, prior in priors.items()
-            for step in np.eye(math.prod(prior.shape)).reshape(-1, *prior.shape)
-        ]
+        return [{name: step} for name, prior in priors.items() for step in _unit_steps(prior.shape)]
 
     def level(self, parameters: Any) -> float:
         """How far eta lies above the location that the data fix, if the parameters set that.
@@ -308,3 +304,8 @@ class Family(ABC):
             return float(np.log(rate)), max(np.ptp(excess) / 2, least)
         low, high = (y - offset).min(), (y - offset).max()
         return (low + high) / 2, (high - low) / 2
+
+
+def _unit_steps(shape: tuple[int, ...]) -> Any:
+    """A scalar stays a Python float, whose arithmetic is several times as quick as NumPy's."""
+    return np.eye(math.prod(shape)).reshape(-1, *shape) if shape else [1.0]

@@ -1,6 +1,7 @@
 """The two forms of likelihood that backfitting's kernels sample: Gaussian and Poisson."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from bayesdm.numeric import latent_kinds
 
 # Leaves float32 room for the trees, and for sums over rows.
 _LARGEST_EXPONENT = 55
+_MOST_SWEEPS_PER_DRAW = 5
 # Each unit of a presence's weight needs a latent of its own.
 _MOST_MEAN_WEIGHT = 50
 _LEAST_RATE = 1e-12
@@ -36,6 +38,12 @@ class WeightedPresences:
     rows: np.ndarray
     weights: np.ndarray
     exposure: np.ndarray  # The rate is this times exp(forest).
+
+    @cached_property
+    def sweeps_per_draw(self) -> int:
+        """Latents that stand for a small part of the information can be drawn less often."""
+        observed = self.weights.sum() / np.ceil(self.weights).sum()
+        return int(np.clip(1 / max(1 - observed, 0.01), 1, _MOST_SWEEPS_PER_DRAW))
 
     def draw_exposures(self, exp_forest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rate, whole = np.maximum(self.exposure * exp_forest, _LEAST_RATE), np.ceil(self.weights)

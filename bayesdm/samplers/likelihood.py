@@ -115,6 +115,7 @@ class Likelihood:
         family, first_level, shift = self.family, self.level, 0.0
         log_density = family.parameter_density(eta, self.y, self.size, self.counts)
         values, width = family.unpacked(self.parameters), min(8 / math.sqrt(len(self.y)), 2)
+        only = next(iter(values)) if isinstance(self.parameters, float) else None
 
         def log_posterior(start: dict[str, Any], direction: Direction, distance: float) -> float:
             nonlocal shift
@@ -125,7 +126,7 @@ class Likelihood:
                 total += prior.log_density(values[name]) + log_jacobian
             if total == -math.inf:
                 return total
-            parameters = family.packed(values)
+            parameters = family.packed(values) if only is None else values[only]
             if shift_prior is None:
                 return total + log_density(parameters)
             shift, (mean, sd) = family.level(parameters) - first_level, shift_prior

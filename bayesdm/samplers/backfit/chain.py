@@ -122,7 +122,7 @@ class TreeChain:
                 batch = min(sweeps, _SWEEPS_PER_TEMPERATURE, tempered - self._sweeps)
                 self._sweeper.temper((self._sweeps + batch) / tempered)
             if self._presences is not None:
-                batch = 1
+                batch = min(batch, self._presences.sweeps_per_draw)
                 self._sweeper.draw_exposures(self._presences, self._rng)
             self._sweeper.sweep(batch)
             self._sweeps, sweeps = self._sweeps + batch, sweeps - batch
