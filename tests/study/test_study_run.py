@@ -137,7 +137,9 @@ def test_the_report_opens_with_what_the_files_hold(study):
         "does not correct for sampling effort",
     ):
         assert words in study.opening
-    assert f"so has another area: {km2:,.0f} km²" in study.prose
+    written = pd.read_csv(study.out / "bart/range.csv")["km2"].item()
+    assert written == pytest.approx(km2)
+    assert areas.loc["before", "mean_km2"] == pytest.approx(km2, rel=0.05)
 
 
 def test_held_out_predictions_and_their_roc_curves_are_in_files(study):
