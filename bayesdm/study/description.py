@@ -43,7 +43,7 @@ def fit_facts(model: bd.Specification, view: Fit) -> dict[str, Any]:
 
 def _columns(model: bd.Specification, view: Fit) -> list[str]:
     """Those with which a prediction changes."""
-    design, season = view.design, getattr(model, "season", None)
+    design, season = view.design, getattr(model, "season", "")
     times = [line.column for line in design.timelines] + [season] * bool(season)
     return list(dict.fromkeys([*design.needed_columns, *design.group_columns, *times]))
 

@@ -120,7 +120,7 @@ def _square_metres(fit: Fit, layers: xr.Dataset) -> xr.Variable:
     """Zero before the last time. Whole numbers add up to the same in any order of the blocks."""
     area = (1e6 * cell_areas(fit.design, layers)).round()
     for dim in extra_dims(layers):
-        area = area * xr.Variable(dim, np.arange(layers.sizes[dim]) == layers.sizes[dim] - 1)
+        area = area * xr.Variable([dim], np.arange(layers.sizes[dim]) == layers.sizes[dim] - 1)
     return area
 
 
