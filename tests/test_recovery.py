@@ -40,9 +40,10 @@ def test_dense_records_near_roads_give_the_true_map():
     assert abs(found["bias"]) < 8 and found["rmse"] < 22
 
 
-def test_an_ensemble_of_dense_records_keeps_the_level_of_its_map():
-    found = summary_of("ensemble", "dense", 1).loc["map"]
-    assert abs(found["bias"]) < 9 and 85 < found["coverage"] < 99.5
+def test_an_ensemble_of_dense_records_gives_the_true_map_and_range():
+    found = summary_of("ensemble", "dense", 1)
+    assert abs(found.loc["map", "bias"]) < 9 and 85 < found.loc["map", "coverage"] < 99.5
+    assert abs(found.loc["range", "bias"]) < 14
 
 
 def test_counts_give_the_true_map_and_index():

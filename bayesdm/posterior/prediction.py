@@ -41,7 +41,7 @@ def _communities_at_once[F: Callable[..., xr.Dataset]](by_species: F) -> F:
         check_scale_of(fit := community.sites, scale)
         summary = partial(_summary, scale, ci_prob)
         result = summarise_species(community, new, summary, class_coords_of(fit, scale), given)
-        return result.assign_attrs(_description(fit, scale, result.attrs), ci_prob=ci_prob)
+        return result.assign_attrs(prediction_attrs(fit, scale, result.attrs), ci_prob=ci_prob)
 
     return cast(F, at_once)
 
@@ -128,7 +128,7 @@ def predict(
         values_per_row=fit.n_draws * _values_per_draw(fit, scale),
         warn_beyond_range=True,
     )
-    result.attrs |= _description(fit, scale, result.attrs) | {"ci_prob": ci_prob}
+    result.attrs |= prediction_attrs(fit, scale, result.attrs) | {"ci_prob": ci_prob}
     return result
 
 
@@ -174,7 +174,7 @@ def predict_draws(
         values_per_row=fit.n_draws * _values_per_draw(fit, scale),
         warn_beyond_range=True,
     )
-    attrs = result.attrs | _description(fit, scale, result.attrs)
+    attrs = result.attrs | prediction_attrs(fit, scale, result.attrs)
     return result["prediction"].transpose("chain", "draw", ...).assign_attrs(attrs)
 
 
@@ -246,7 +246,7 @@ def is_amount(fit: Fit) -> bool:
     return fit.link.name == "log" and not fit.family.is_binary
 
 
-def _description(fit: Fit, scale: str, counts: dict[Any, Any]) -> dict[str, Any]:
+def prediction_attrs(fit: Fit, scale: str, counts: dict[Any, Any]) -> dict[str, Any]:
     attrs: dict[str, Any] = {"long_name": quantity_name(fit, scale), "scale": scale}
     attrs["family"] = str(fit.family)
     if scale == "response" and is_amount(fit):

@@ -23,7 +23,7 @@ from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.linear_predictor import LinearPredictor
 from bayesdm.posterior.mapped import MappedEffect
 from bayesdm.posterior.options import Options
-from bayesdm.posterior.prediction import _description
+from bayesdm.posterior.prediction import prediction_attrs
 from bayesdm.posterior.region import cell_areas
 from bayesdm.posterior.summary import STATISTICS, summarise
 from bayesdm.study.options import RunOptions
@@ -136,7 +136,7 @@ def _maps_of(fit: Fit, with_fields: bool) -> dict[str, _Wanted]:
     """Any other map, such as that of an ensemble's member, is left to the library."""
 
     def described(one: Fit) -> Callable[[dict[Any, Any]], dict[str, Any]]:
-        return lambda counts: counts | _description(one, "response", counts)
+        return lambda counts: counts | prediction_attrs(one, "response", counts)
 
     signed = {"long_name": "spatial field", "scale": "link", "is_signed": 1}
     whole = fit.linear_predictor

@@ -47,7 +47,7 @@ def choose_threshold(
     _check(fit, threshold)
     if not isinstance(threshold, str):
         return float(threshold)
-    rule = _Rule.of(fit, threshold, training)
+    rule = _ThresholdRule.of(fit, threshold, training)
     held_out = rule.held_out_mean()
     mean = HeldOut.of_training(rule.rows).predict().mean if held_out is None else held_out
     return rule.cut(mean, rule.weights)
@@ -68,7 +68,7 @@ def threshold_draws(fit: Fit, threshold: Threshold) -> np.ndarray:
     if not (isinstance(threshold, str) and fit.has_posterior):
         return np.full(fit.n_draws, choose_threshold(fit, threshold))
     _check(fit, threshold)
-    rule = _Rule.of(fit, threshold)
+    rule = _ThresholdRule.of(fit, threshold)
     kept, weights = _stratified_sample(rule.rows.y, rule.weights)
     if (held_out := rule.held_out_mean()) is None:
         draws = HeldOut.of_training(rule.rows[kept]).predict(fit.n_draws).draws.T
@@ -84,7 +84,11 @@ def threshold_draws(fit: Fit, threshold: Threshold) -> np.ndarray:
 
 
 def describe_threshold(fit: Fit, threshold: Threshold, training: Observed | None = None) -> str:
-    return _Rule.of(fit, threshold, training).description if isinstance(threshold, str) else "given"
+    return (
+        _ThresholdRule.of(fit, threshold, training).description
+        if isinstance(threshold, str)
+        else "given"
+    )
 
 
 def _check(fit: Fit, threshold: Threshold) -> None:
@@ -97,7 +101,7 @@ def _check(fit: Fit, threshold: Threshold) -> None:
 
 
 @dataclass(frozen=True)
-class _Rule:
+class _ThresholdRule:
     """A rule, and the training rows that it is applied to."""
 
     name: str
@@ -118,15 +122,14 @@ class _Rule:
         is_distorted = fit.has_posterior and _records_distort(training)
         is_expected = is_distorted or (fit.has_posterior and name == "auto")
         is_relative, is_scored = is_presence_only(fit.design, fit.table), training.is_scored
-        are_intensities = (one.family.is_intensity and one.has_posterior for one in fit.simple_fits)
-        is_by_area = is_expected and is_relative and all(are_intensities)
+        is_by_area = is_expected and is_relative and _point_process_in(fit) is not None
         return cls(name, training[is_scored], is_scored, is_expected, is_by_area, not is_relative)
 
     @property
     def weights(self) -> np.ndarray:
         rows, fit = self.rows, self.rows.fit
-        if self.is_by_area:
-            return rows.counts * np.asarray(fit.simple_fits[0].size)[self.is_scored]
+        if self.is_by_area and (process := _point_process_in(fit)):
+            return rows.counts * np.asarray(process.size)[self.is_scored]
         weigh = EffortWeights.of(fit, fit.table)
         return rows.counts * (weigh(fit.table, fit.y)[self.is_scored] if weigh else 1)
 
@@ -183,6 +186,11 @@ class _Rule:
             return presences
         actual = np.average(fit.y, weights=fit.weights)
         return float(at_prevalence(np.array(presences), actual, fit.trained_prevalence))
+
+
+def _point_process_in(fit: Fit) -> Fit | None:
+    """The fit itself, or a member on whose scale an ensemble's odds are."""
+    return next((f for f in fit.simple_fits if f.family.is_intensity and f.has_posterior), None)
 
 
 def _records_distort(training: Observed) -> bool:
