@@ -125,7 +125,7 @@ season <- if (is.null(d$year)) 0 * site + 1 else as.integer(factor(d$year))
 at <- cbind(site, season, ave(site, site, season, FUN = seq_along))
 wide <- function(v) drop(replace(array(NA, apply(at, 2, max)), at, v))
 covs <- Filter(Negate(anyNA), as.data.frame(lapply(first, z)))
-suppressWarnings(lapply(c("spOccupancy", "spAbundance"), loadNamespace))
+loaded <- suppressWarnings(lapply(c("spOccupancy", "spAbundance"), loadNamespace))
 seconds <- cpu(fit <- CALL, n.batch = 400, batch.length = 25, n.burn = 1000, verbose = FALSE))
 result <- list(seconds = seconds, draws = unclass(cbind(fit$beta.samples, fit$alpha.samples)))
 """

@@ -148,7 +148,7 @@ def _with_numbered_bands(wide: pd.DataFrame, stem: str, edges: Sequence[float]) 
     )
 
 
-def _bands(numbers: list[int], edges: Sequence[float], stem: str) -> dict[int, dict[str, float]]:
+def _bands(numbers: list[int], edges: Sequence[float], stem: str) -> dict[int, dict[str, Any]]:
     """The visit and the band that each column's number stands for."""
     bands = list(pairwise(edges))
     if not bands or len(numbers) % len(bands) or any(near >= far for near, far in bands):

@@ -37,8 +37,8 @@ def with_histories(plan: Plan, idata: xr.DataTree) -> Plan:
     for name, future in plan.projections.items():
         if "time" not in future.dims or not plan.shares_cells(name):
             raise ValueError(
-                f"The projection {name!r} carries on from the layers, season by season, so it needs "
-                'their grid and its own years, as in source = { 2030 = "2030/*.tif" }.'
+                f"The projection {name!r} carries on from the layers, season by season, so it "
+                'needs their grid and its own years, as in source = { 2030 = "2030/*.tif" }.'
             )
         projections[name] = _after(dynamics, present, future)
     return replace(plan, mapped=_with_history(dynamics, present), projections=projections)

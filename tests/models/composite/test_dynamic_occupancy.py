@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(too few|beyond the training|R
 
 
 def simulated(sites, rng):
-    """Wet plots are colonised, and a warm year empties a plot by the next. Some years are missed."""
+    """Wet plots are colonised, and a warm year empties a plot by the next. Some miss years."""
     plots = pd.DataFrame({"plot": range(sites), "bio12": rng.normal(1000, 200, sites)})
     wet, occupied, seasons = (plots["bio12"] - 1000) / 200, rng.random(sites) < 0.5, []
     for year in YEARS:
