@@ -97,7 +97,7 @@ def map_richness(
 def _earlier_steps(plan: Plan, projection: str, outcomes: list[Outcome]) -> list[str]:
     """The labels of those before the last, unless a species' map is blank then."""
     maps = (one.get(plan.main_model, "projection", projection, "map") for one in outcomes)
-    drawn = [one.facts["beyond_by_step"] for one in maps if one]
+    drawn = [one.facts.get("beyond_by_step", ()) for one in maps if one]
     labels = period_labels(plan.projections[projection])[:-1]
     return [label for label in labels if all(label in steps for steps in drawn)]
 

@@ -13,6 +13,7 @@ from bayesdm.posterior.formats import FORMAT_VERSION
 
 FIELD = "field(east, north)"
 SEEN = bd.Logistic("seen ~ warmth")
+TRAITS = pd.DataFrame({"height": [30, 50]}, ["oak", "fir"])
 MODELS = {
     "bart": (bd.BART("seen ~ warmth + gappy + soil + (1|site)", trees=3), {}),
     "terms": (
@@ -39,6 +40,10 @@ MODELS = {
     "forest": (bd.RandomForest("seen ~ warmth + soil", trees=3), {}),
     "maxent": (bd.MaxEnt("seen ~ warmth + soil"), {}),
     "occupancy": (bd.Occupancy(bd.BART("seen ~ site", trees=3), SEEN, site="plot"), {}),
+    "community": (
+        bd.Community(bd.BART("found ~ warmth + (1|plot)", trees=8), traits=TRAITS),
+        {"species": ["oak", "fir"]},
+    ),
     "hurdle": (bd.Hurdle(bd.BART("count ~ warmth", trees=3), bd.GLM("count ~ year")), {}),
     "dynamic_occupancy": (
         bd.DynamicOccupancy(*[bd.BART("seen ~ site", trees=3)] * 3, SEEN, "plot", "round"),
@@ -85,7 +90,13 @@ if __name__ == "__main__":
             "count": rng.poisson(np.exp(warmth)),
         }
     )
-    new = table[:8].assign(warmth=lambda rows: rows["warmth"].mask(rows.index == 1))
+    table["oak"] = (1.0 * table["seen"]).where(table.index < 30)
+    table["fir"] = np.sign(table["count"]).where(table.index >= 30)
+    new = (
+        table[:8]
+        .drop(columns=["oak", "fir"])
+        .assign(warmth=lambda rows: rows["warmth"].mask(rows.index == 1))
+    )
     for name, (model, options) in MODELS.items():
         idata = model.fit(table, draws=3, tune=50, chains=2, cores=1, random_seed=0, **options)
         bd.save(idata, folder / f"{name}.nc")

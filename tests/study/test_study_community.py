@@ -48,6 +48,22 @@ def test_a_community_is_fitted_once_and_reported(project, no_figures):
     assert (project.out / "community-joint.nc").stat().st_mtime_ns == saved
 
 
+def test_a_community_of_records_gives_its_change_of_richness(project, no_figures):
+    models = """
+        [models.joint]
+        model = "Community"
+        each = { model = "GLM", formula = "presence ~ bio1" }
+        sampling = { chains = 1, tune = 5, draws = 10 }
+        [projections.same]
+        source = "layers/*.tif"
+    """
+    project.write(project.with_species(["ash", "elm"]), models, project.MAP_ONLY)
+    assert project.run().exit_code == 0
+    with rasterio.open(project.out / "richness-change-same.tif") as raster:
+        assert abs(raster.read(1, masked=True)).max() == 0
+    assert "pairs of species" not in project.prose
+
+
 def test_a_community_needs_species_and_its_table_of_traits(project):
     bd.datasets.virtual_survey(30).to_csv(project.folder / "plots.csv", index=False)
     one_species = "\n".join(line for line in STUDY.splitlines() if "species_columns" not in line)
