@@ -21,7 +21,9 @@ from peers import main, run_r, show, timed
 
 import bayesdm as bd
 from bayesdm.families.bernoulli import log_loss
+from bayesdm.posterior.fit import Fit
 from bayesdm.validate import metrics
+from bayesdm.validate.held_out import predict_held_out
 
 PREDICTORS = {
     "butterflies": ["climate", "blwood", "conwood", "chalk_limestone"],
@@ -94,8 +96,8 @@ def hmsc():
             )
 
 
-def records(regions=("AWT", "NSW", "SWI"), **sampling):
-    """NCEAS, with a community for each target group. nceas.py scores the separate fits."""
+def records(regions=("AWT", "NSW", "SWI")):
+    """NCEAS, with one chain for each target group. nceas.py scores the separate fits."""
     groups, scores = defaultdict(list), []
     for one in (one for one in all_species() if one.region in regions):
         groups[one.region, len(one.backgrounds["target group"]), len(one.survey)].append(one)
@@ -105,12 +107,15 @@ def records(regions=("AWT", "NSW", "SWI"), **sampling):
         table = table.astype(dict.fromkeys(CATEGORICAL.intersection(table), "category"))
         table.attrs = {"background": {}, "crs": CRS[first.region]}
         model = bd.Community(bd.BART("presence ~ . + field(x, y)"))
-        fit = partial(model.fit, table, by="species", random_seed=1, **sampling, **QUIET)
+        fit = partial(model.fit, table, by="species", chains=1, random_seed=1, **QUIET)
         fit, seconds = timed(fit)
-        mean = bd.predict(fit, first.survey, **QUIET)["mean"]
-        own = (one.scores(mean.sel(species=one.name).values) for one in (first, *others))
-        scores += [one | {"seconds": seconds / len(parts)} for one in own]
-    show(pd.DataFrame(scores).groupby("region", as_index=False).mean(numeric_only=True))
+        fits = bd.level_fits(fit)
+        for one in (first, *others):
+            predicted = predict_held_out(Fit(fits[one.name]), one.survey).mean
+            scores.append(one.scores(predicted) | {"seconds": seconds / len(parts)})
+    scores = pd.DataFrame(scores)
+    both = pd.concat([scores, scores.assign(region="all")])
+    show(both.groupby("region", as_index=False).mean(numeric_only=True))
 
 
 def scale(sites=10_000, species=1000):

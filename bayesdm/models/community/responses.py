@@ -15,7 +15,7 @@ from bayesdm.models.chains import Chain
 from bayesdm.samplers.community.chain import CommunityChain, CommunityDraw, CommunityInputs
 from bayesdm.samplers.community.classes import Classes
 from bayesdm.samplers.community.counts import Counts
-from bayesdm.samplers.community.latents import Latents, Presences
+from bayesdm.samplers.community.probits import ProbitChain
 from bayesdm.support.labels import Label
 
 type Parameters = dict[str, np.ndarray]
@@ -41,13 +41,10 @@ class Responses:
         found, sought = (self._for_sampling > 0).sum(axis=1), (~np.isnan(self.y)).sum(axis=1)
         return ndtri((found + 0.5) / (sought + 1))
 
-    def latents(self, rng: np.random.Generator) -> Latents:
-        return Presences(self._for_sampling, rng)
-
     def chain(
         self, inputs: CommunityInputs, rng: np.random.Generator, warmup: int
     ) -> Chain[CommunityDraw]:
-        return CommunityChain(inputs, self.latents(rng), rng, warmup)
+        return ProbitChain(inputs, self._for_sampling, rng, warmup)
 
     def completed(self, fit: xr.DataTree, draws: Draws) -> xr.DataTree:
         """The fit, with whatever belongs to this kind of response alone."""
@@ -71,8 +68,11 @@ class Responses:
 
 
 class OrderedClasses(Responses):
-    def latents(self, rng: np.random.Generator) -> Latents:
-        return Classes(self._for_sampling, len(self._values), rng)
+    def chain(
+        self, inputs: CommunityInputs, rng: np.random.Generator, warmup: int
+    ) -> CommunityChain:
+        classes = Classes(self._for_sampling, len(self._values), rng)
+        return CommunityChain(inputs, classes, rng, warmup)
 
     @property
     def _values(self) -> np.ndarray:
@@ -92,8 +92,11 @@ class Counted(Responses):
         effort = ~np.isnan(self.y) @ np.exp(self.training.offset)
         return np.log((np.nansum(self.y, axis=1) + 0.5) / effort)
 
-    def latents(self, rng: np.random.Generator) -> Latents:
-        return Counts(self._for_sampling, self.training.offset, rng)
+    def chain(
+        self, inputs: CommunityInputs, rng: np.random.Generator, warmup: int
+    ) -> CommunityChain:
+        counts = Counts(self._for_sampling, self.training.offset, rng)
+        return CommunityChain(inputs, counts, rng, warmup)
 
     def marginal(
         self, columns: np.ndarray, parameters: Parameters, shared: np.ndarray, own: np.ndarray

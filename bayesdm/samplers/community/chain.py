@@ -18,6 +18,10 @@ from bayesdm.samplers.community.pooling import LOADING_SCALE, PooledPrior, Pooli
 from bayesdm.samplers.component import Draw, TreeInputs
 from bayesdm.support.parallel import stop_if_abandoned
 
+# Latent values hold a rare species' columns far more tightly than its records do. Stepping past
+# their conditional mean nearly doubles each step of the walk that results (Adler 1981).
+_OVERRELAXATION = -0.9
+
 
 @dataclass(frozen=True)
 class CommunityInputs:
@@ -120,13 +124,20 @@ class CommunityChain:
             (weights * (latents @ narrow.T)) @ basis,
             prior.means @ prior.precision @ basis,
         )
+        # The present columns in sds from their mean, which no stretch of the latent values alters.
+        old = (
+            self._columns @ prior.precision @ basis - (scores + of_prior) / precision
+        ) * precision**0.5
         if self._latents.is_scale_free:
             squares = np.vecdot(latents, latents) - np.vecdot(scores, scores / precision)
             stretch = self._stretch(
                 squares, np.vecdot(scores, of_prior / precision), narrow.shape[1]
             )
         mean = (stretch[:, None] * scores + of_prior) / precision
-        self._columns = (mean + self._rng.standard_normal(mean.shape) / precision**0.5) @ basis.T
+        new = _OVERRELAXATION * old + (1 - _OVERRELAXATION**2) ** 0.5 * self._rng.normal(
+            size=old.shape
+        )
+        self._columns = (mean + new / precision**0.5) @ basis.T
         return stretch
 
     def _stretch(self, squares: np.ndarray, gradient: np.ndarray, sites: int) -> np.ndarray:

@@ -19,6 +19,8 @@ from bayesdm.samplers.likelihood import Likelihood, slice_draw
 NOISE_SCALE = 1.0
 # A field or a grouping costs far more than a round's other steps, so the factors take turns.
 _ROUNDS_PER_BLOCK_UPDATE = 4
+# Up to about this many, a sweep costs less than setting it up.
+_SWEEPS_PER_ROUND = 4
 
 
 def rounds_per_turn(blocks: Sequence[Block]) -> int:
@@ -38,7 +40,7 @@ class Factors:
     ) -> None:
         self._rng, self._warmup, self._rounds = rng, warmup, 0
         self._period = rounds_per_turn(blocks)
-        self._sweeps = self._period if trees else 1
+        self._sweeps = _SWEEPS_PER_ROUND * self._period if trees else 1
         self.terms, self.noise = np.zeros(shape), rng.standard_normal(shape)
         self.noise_sd = np.full(shape[0], NOISE_SCALE)
         gaussian, runs = family_named("gaussian"), warmup // self._period

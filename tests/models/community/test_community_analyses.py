@@ -107,7 +107,7 @@ def test_some_species_given_others_match_rejection_sampling(fits):
         "plant_02": [0, 0, np.nan],
         "plant_04": [0, np.nan, np.nan],
     }
-    rows = NEW.iloc[[0, 0, 0]].assign(**given)
+    rows = NEW[:3].assign(bio1=13, bio12=850, **given)
     found = bd.predict(fits["trees"], rows, given=list(given))["mean"]
     assert list(found["species"]) == ["plant_03", "plant_05", "plant_06"]
     surveys = simulated_surveys(fits["trees"], rows, 8000)
