@@ -39,7 +39,7 @@ def species_of(idata: xr.DataTree) -> list[Label]:
     """In the order of the arrays, which a selection would leave under the wrong names."""
     names, by = LEVELS.names(idata), idata.attrs["by"]
     for group in (node for node in idata.subtree if by in node.coords):
-        if np.ravel(group[by].values).tolist() != label_coordinate(names).tolist():
+        if np.ravel(group.coords[by].to_numpy()).tolist() != label_coordinate(names).tolist():
             raise ValueError(
                 f"A community's fit cannot be cut down or sorted by {by}. Select from a result, "
                 "or pick one with bayesdm.level_fits(idata)[name]."
