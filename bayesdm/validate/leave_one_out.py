@@ -26,6 +26,7 @@ from bayesdm.validate.scoring import Pairs, with_known_classes
 # Smoothing needs five weights in the tail, which is a fifth of the draws.
 _FEWEST_DRAWS = 25
 _HIGHEST_K = 0.7
+_MOST_CHAINS_IN_A_SHORT_REFIT = 2
 
 
 class Predictive(NamedTuple):
@@ -235,4 +236,6 @@ class _Refit:
         lengths = run_length(next(part for part in self.fit.simple_fits if part.has_posterior))
         if self.most_draws is not None:
             lengths["draws"] = min(lengths["draws"], -(-self.most_draws // lengths["chains"]))
+            # A residual needs few draws, and each further chain would have to be tuned.
+            lengths["chains"] = min(lengths["chains"], _MOST_CHAINS_IN_A_SHORT_REFIT)
         return lengths
