@@ -44,8 +44,6 @@ _MOST_GROWTH = 4
 # The budget of a field in time: its number of values if the times are independent, or else the
 # operations of one factorisation. A large table has more of either.
 _VALUES, _OPERATIONS, _OPERATIONS_FOR_A_ROW = 2700, 7e7, 3e4
-# With rationed knots, the prior's lowest range is at least this many times their widest gap.
-_GAPS_IN_A_RANGE = 4
 # Fewer knots than this say little of a direction.
 _KNOTS_FOR_ANISOTROPY = 50
 _FEWEST_KNOTS, _MOST_KNOTS_IN_TIME, MOST_TIMES = 100, 1500, 400
@@ -235,7 +233,7 @@ class Field(Varying):
             knots=self.knot_points @ self.metric,
             sd=self.typical_sd or scale / 2,
             first_shape=self.shape,
-            lowest_ranges=self._lowest_ranges(rows),
+            lowest_ranges=tuple(LOWEST_RANGE * extent for extent in self._extents(rows)),
             highest_sd=HIGHEST_SD * scale,
             units="km" if self.places.crs else "",
             anisotropy=in_words(self.knot_points, self.metric),
@@ -252,11 +250,6 @@ class Field(Varying):
             first_rho=self.typical_rho,
         )
         return [block]
-
-    def _lowest_ranges(self, rows: Rows) -> tuple[float, ...]:
-        """Rationed knots show no range below their spacing. It would put a spike on each."""
-        finest = _GAPS_IN_A_RANGE * self.gap if self.most_knots else 0.0
-        return tuple(max(LOWEST_RANGE * extent, finest) for extent in self._extents(rows))
 
     def _extents(self, rows: Rows) -> tuple[float, ...]:
         """With a few tight clusters, `extent` is that of one. The other is that of all."""
