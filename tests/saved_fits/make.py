@@ -34,6 +34,19 @@ MODELS = {
         ),
         {},
     ),
+    "time": (
+        bd.GLM(
+            "catch ~ walk(year) + field(east, north, time=round) + field(east, north, slope=hours)",
+            family="tweedie",
+        ),
+        {},
+    ),
+    "ordinal": (bd.BART("hours ~ warmth", trees=3, family="ordinal"), {}),
+    "zero_inflated": (bd.GLM("count ~ 0 + C(site)", family="zero_inflated_negative_binomial"), {}),
+    "poisson_link": (
+        bd.Hurdle(*[bd.GLM("catch ~ scale(year)")] * 2, link="poisson"),
+        {},
+    ),
     "linear": (bd.Linear("size ~ warmth*soil + I(warmth**2)", ar1="year"), {}),
     "logistic_by": (SEEN, {"by": "site"}),
     "cart": (bd.CART("soil ~ warmth + gappy", prune="none", minsplit=10), {}),
@@ -90,6 +103,7 @@ if __name__ == "__main__":
             "count": rng.poisson(np.exp(warmth)),
         }
     )
+    table["catch"] = table["count"] * (0.5 + table["east"])
     table["oak"] = (1.0 * table["seen"]).where(table.index < 30)
     table["fir"] = np.sign(table["count"]).where(table.index >= 30)
     new = (
