@@ -24,7 +24,7 @@ _BATCH = 2**17
 _FARTHEST = 30
 
 
-class RegressionPlan(ComponentPlan, Protocol):
+class MarginalPlan(ComponentPlan, Protocol):
     @property
     def blocks(self) -> Sequence[Block]: ...
 
@@ -32,7 +32,7 @@ class RegressionPlan(ComponentPlan, Protocol):
 def sample_marginal(
     model: ObservationModel,
     survey: Survey,
-    plans: Mapping[str, RegressionPlan],
+    plans: Mapping[str, MarginalPlan],
     options: Mapping[str, Any],
 ) -> list[list[dict[str, Draw]]] | None:
     """The draws of each chain, or None if this model or its posterior needs a `JointChain`."""
@@ -71,7 +71,7 @@ def sample_marginal(
     return chains
 
 
-def _is_plain(plan: RegressionPlan) -> bool:
+def _is_plain(plan: MarginalPlan) -> bool:
     """Whether every prior is fixed, and every parameter of its family is one number."""
     return (
         plan.trees is None
@@ -83,7 +83,7 @@ def _is_plain(plan: RegressionPlan) -> bool:
 class _Regression:
     """One component. A point holds its coefficients, and then its family's parameters."""
 
-    def __init__(self, plan: RegressionPlan) -> None:
+    def __init__(self, plan: MarginalPlan) -> None:
         likelihood = plan.likelihood()
         self._blocks, self._offset = plan.blocks, plan.offset[:, None]
         self._family, self._priors = likelihood.family, likelihood.priors

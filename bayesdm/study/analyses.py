@@ -14,7 +14,7 @@ from bayesdm.posterior.summary import STATISTICS
 from bayesdm.study import schema
 from bayesdm.study.amounts import with_scores_of_amounts
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 
 MOST_CURVES = 12
 # Spread evenly over the predictions, so many rows leave less error in a curve than its draws do.
@@ -26,7 +26,7 @@ _NEAR_THE_TOP = 0.15
 
 
 def describe_table(
-    out: Output, model: bd.Specification, table: pd.DataFrame, predictors: list[str]
+    out: StepOutput, model: bd.Specification, table: pd.DataFrame, predictors: list[str]
 ) -> None:
     out.table(table)
     training = model.prepare(table)
@@ -43,7 +43,7 @@ def describe_table(
 
 
 def compare(
-    out: Output,
+    out: StepOutput,
     validate: Callable[..., pd.DataFrame],
     models: dict[str, bd.Specification],
     table: pd.DataFrame,
@@ -76,7 +76,7 @@ def _lead(scores: pd.DataFrame) -> str:
     return "auc" if "auc" in scores else scores.attrs["ranked_by"]
 
 
-def importance(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def importance(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     result = out.noted(bd.importance, **options.some("ci_prob", "random_seed"))(idata)
     ranked = result.to_dataframe().sort_values("mean", ascending=False, kind="stable")
     out.note(rows=out.table(ranked[list(STATISTICS)].reset_index()), ranking=list(ranked.index))
@@ -85,7 +85,7 @@ def importance(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
 
 
 def curves(
-    out: Output,
+    out: StepOutput,
     idata: xr.DataTree,
     predictors: list[str],
     options: RunOptions,
@@ -109,7 +109,7 @@ def curves(
 
 
 def rows_to_average(
-    out: Output, idata: xr.DataTree, options: RunOptions, component: str | None = None
+    out: StepOutput, idata: xr.DataTree, options: RunOptions, component: str | None = None
 ) -> pd.DataFrame | None:
     """Of a large training table, a row from each slice of its predictions; or None for all."""
     view = Fit(idata).with_options(component=component)

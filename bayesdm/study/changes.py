@@ -12,7 +12,7 @@ from bayesdm.geo.dimensions import extra_dims, years_of
 from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.periods import along_time, each_period, last_period
 from bayesdm.study.places import cells_in_range
 from bayesdm.study.range_changes import pooled_dims
@@ -21,7 +21,7 @@ from bayesdm.support.labels import layer_levels
 
 
 def shelf_life(
-    out: Output,
+    out: StepOutput,
     idata: xr.DataTree,
     present: xr.Dataset | None,
     layers: xr.Dataset,

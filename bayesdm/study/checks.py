@@ -13,7 +13,7 @@ from bayesdm.formula.terms.varying import Varying
 from bayesdm.posterior.new_data import time_gives
 from bayesdm.study.mistakes import Key, Mistakes
 from bayesdm.study.models import ModelPart, parts_of
-from bayesdm.study.plan import Plan
+from bayesdm.study.plan import StudyPlan
 from bayesdm.study.sources import legends
 from bayesdm.study.units import numeric_layers, range_of, sample_of, unit_mismatches
 from bayesdm.support.labels import listing
@@ -24,7 +24,7 @@ COLUMN_SETTINGS = ("weights", "trials", "xval", "ar1", "site", "season")
 
 @dataclass(frozen=True)
 class Checks:
-    plan: Plan
+    plan: StudyPlan
     mistakes: Mistakes
 
     def without_records(self) -> None:

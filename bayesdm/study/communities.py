@@ -23,9 +23,9 @@ from bayesdm.study.folder import Record
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.periods import last_period
-from bayesdm.study.plan import Digests, Plan
+from bayesdm.study.plan import Digests, StudyPlan
 from bayesdm.study.sources import legends
 from bayesdm.study.steps import Steps
 from bayesdm.study.training import training_table
@@ -86,7 +86,7 @@ class Communities:
 
 
 def fit_communities(
-    plan: Plan,
+    plan: StudyPlan,
     rows: Mapping[str, pd.DataFrame],
     steps: Steps,
     options: RunOptions,
@@ -114,14 +114,14 @@ def fit_communities(
     return found
 
 
-def layer_reading(plan: Plan) -> dict[str, Any]:
+def layer_reading(plan: StudyPlan) -> dict[str, Any]:
     """What a fit keeps, so that `bayesdm predict` reads new layers as the study read its own."""
     if plan.layers is None or not plan.study.layers:
         return {}
     return {"legends": legends(plan.layers), "nodata": plan.study.layers.nodata}
 
 
-def _long_table(plan: Plan, rows: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+def _long_table(plan: StudyPlan, rows: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     section: Any = plan.study.table or plan.study.occurrences
     tables = [training_table(plan, name, own, Calls()) for name, own in rows.items()]
     named = (
@@ -138,7 +138,7 @@ def _fit(
     table: pd.DataFrame,
     sampling: dict[str, Any],
     reading: dict[str, Any],
-    out: Output,
+    out: StepOutput,
 ) -> None:
     idata = model.fit(table, by=_SPECIES, **sampling)
     idata.attrs |= {name: json.dumps(value) for name, value in reading.items()}
@@ -148,7 +148,7 @@ def _fit(
 
 
 def _interpret(
-    plan: Plan,
+    plan: StudyPlan,
     saved: SavedCommunity,
     record: Record,
     steps: Steps,
@@ -172,7 +172,7 @@ def _interpret(
         run("traits", _traits)
 
 
-def _associations(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def _associations(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     result = bd.associations(idata, options.ci_prob)
     pairs = result.to_dataframe().reset_index()
     pairs = pairs[pairs[_SPECIES] < pairs["partner"]]
@@ -183,7 +183,7 @@ def _associations(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
     out.figure(partial(bd.plot.associations, result))
 
 
-def _ordination(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def _ordination(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     result = bd.ordination(idata, ci_prob=options.ci_prob)
     out.table(result.drop_dims("obs").to_dataframe().reset_index(), "-species")
     out.table(result.drop_dims(_SPECIES).to_dataframe().reset_index(), "-sites")
@@ -192,14 +192,14 @@ def _ordination(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
 
 
 def _ordination_map(
-    out: Output, idata: xr.DataTree, options: RunOptions, layers: xr.Dataset
+    out: StepOutput, idata: xr.DataTree, options: RunOptions, layers: xr.Dataset
 ) -> None:
     analysis = partial(bd.ordination, idata, **options.some("ci_prob", "random_seed"))
     _, shown = mapped(out, analysis, last_period(layers).drop_vars(extra_dims(layers)))
     draw_maps(out, options, bd.plot.map, shown["mean"].assign_attrs(long_name="score", is_signed=1))
 
 
-def _traits(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def _traits(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     result = bd.trait_effects(idata, options.ci_prob)
     out.table(result.to_dataframe().reset_index())
     out.figure(partial(bd.plot.trait_effects, result))

@@ -16,12 +16,12 @@ from bayesdm.posterior.units import ObservedUnits
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.one_pass import OnePass
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.periods import last_period
 
 
 def field(
-    out: Output, idata: xr.DataTree, shared: OnePass, name: str, component: str | None
+    out: StepOutput, idata: xr.DataTree, shared: OnePass, name: str, component: str | None
 ) -> None:
     """The field alone, on the link scale. One that changes is mapped at the layers' last time."""
     layers, options = shared.layers, shared.options
@@ -34,7 +34,7 @@ def field(
     draw_maps(out, options, bd.plot.map, shown)
 
 
-def occupancy(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def occupancy(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     """The check of an occupancy model, and what it makes of each site."""
     shared: dict[str, Any] = {"ci_prob": options.ci_prob, "random_seed": options.random_seed}
     check = bd.check_histories(idata, **shared)
@@ -51,7 +51,7 @@ def occupancy(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
     out.figure(partial(bd.plot.histories, check))
 
 
-def detectability(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def detectability(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     """How many of the animals a count finds, and the detection function if it has distances."""
     sites = ObservedUnits.for_checks(Fit(idata))
     out.note(found=(found := _share_found(sites, options)), doubts=sites.doubts())
@@ -64,7 +64,7 @@ def detectability(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
         out.figure(partial(bd.plot.detection_function, curve), "-by-distance")
 
 
-def _write_rates(out: Output, rows: dict[str, dict[str, float]], suffix: str = "") -> None:
+def _write_rates(out: StepOutput, rows: dict[str, dict[str, float]], suffix: str = "") -> None:
     out.table(pd.DataFrame.from_dict(rows, "index").reset_index(names="quantity"), suffix)
 
 

@@ -18,7 +18,7 @@ from bayesdm.posterior.summary import summarise
 from bayesdm.study import schema
 from bayesdm.study.description import fit_facts
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.support.warning import warn
 
 FEWEST_PRESENCES = 10
@@ -26,7 +26,7 @@ _NO_SHARE = 1e-9
 
 
 def select(
-    out: Output,
+    out: StepOutput,
     model: bd.Specification,
     table: pd.DataFrame,
     section: schema.SelectionSection,
@@ -40,7 +40,7 @@ def select(
 
 
 def fit(
-    out: Output,
+    out: StepOutput,
     model: bd.Specification,
     table: pd.DataFrame,
     sampling: dict[str, Any],
@@ -55,7 +55,9 @@ def fit(
     return idata
 
 
-def describe(out: Output, model: bd.Specification, table: pd.DataFrame, idata: xr.DataTree) -> None:
+def describe(
+    out: StepOutput, model: bd.Specification, table: pd.DataFrame, idata: xr.DataTree
+) -> None:
     view = Fit(idata)
     facts = fit_facts(model, view)
     is_rare = facts["presences"] is not None and facts["presences"] < FEWEST_PRESENCES
@@ -69,7 +71,7 @@ def describe(out: Output, model: bd.Specification, table: pd.DataFrame, idata: x
     out.note(has_residuals=view.has_posterior and observed(view).has_density)
 
 
-def score(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def score(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     shared = options.some("threshold", "ci_prob", "random_seed")
     del shared["progressbar"]
     scores = out.noted(bd.evaluate, **shared)(idata)
@@ -77,7 +79,7 @@ def score(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
     out.note(**scores["estimate"].to_dict())
 
 
-def diagnose(out: Output, idata: xr.DataTree) -> None:
+def diagnose(out: StepOutput, idata: xr.DataTree) -> None:
     result = bd.diagnose(idata, quiet=True)
     table = result.to_dataframe()
     out.table(table.reset_index())
@@ -92,7 +94,7 @@ def diagnose(out: Output, idata: xr.DataTree) -> None:
     )
 
 
-def residuals(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def residuals(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     result = out.noted(bd.residuals, **options.some("random_seed"))(idata, quiet=True)
     tests = result[["statistic", "p_value", "advice"]].to_dataframe().dropna().reset_index()
     out.note(tests=out.table(tests, "-tests"))
@@ -110,7 +112,7 @@ def _divides_variance(view: Fit) -> bool:
     return has_terms or view.is_in_community or view.draw_kind == "stacked"
 
 
-def parameters(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def parameters(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     """Coefficients and scales; and where there are several, the shares of the variance."""
     view = Fit(idata)
     if draws := _parameter_draws(view):
@@ -129,7 +131,7 @@ def parameters(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
             out.figure(draw, f"-{name}-groups" if name else "-groups")
 
 
-def tree(out: Output, idata: xr.DataTree) -> None:
+def tree(out: StepOutput, idata: xr.DataTree) -> None:
     result = bd.cart_tree(idata)
     out.table(result.nodes.reset_index())
     out.figure(partial(bd.plot.cart_tree, result))

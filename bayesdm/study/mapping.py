@@ -22,7 +22,7 @@ from bayesdm.posterior.summary import summarise
 from bayesdm.study.analyses import rows_to_average
 from bayesdm.study.one_pass import MAP, RANGE, Analysis, OnePass
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.periods import last_label, last_period, spread_positions
 from bayesdm.study.projecting import groups_note, share_beyond_by_step, write_prediction
 from bayesdm.study.units import sample_of
@@ -42,7 +42,7 @@ def _few_times(layers: xr.Dataset) -> xr.Dataset:
 
 
 def mapped(
-    out: Output,
+    out: StepOutput,
     analysis: Analysis,
     layers: xr.Dataset,
     choose: Analysis = last_period,
@@ -68,7 +68,7 @@ def _preview(result: xr.Dataset, analysis: Analysis, chosen: xr.Dataset) -> xr.D
 
 
 def draw_maps(
-    out: Output, options: RunOptions, plot: Callable[..., Any], shown: Any, **looks: Any
+    out: StepOutput, options: RunOptions, plot: Callable[..., Any], shown: Any, **looks: Any
 ) -> None:
     """Write the figure of `plot(shown)`, with the study's outlines on each map."""
 
@@ -81,7 +81,7 @@ def draw_maps(
 
 
 def colour_scale(
-    out: Output, idata: xr.DataTree, all_layers: list[xr.Dataset], options: RunOptions
+    out: StepOutput, idata: xr.DataTree, all_layers: list[xr.Dataset], options: RunOptions
 ) -> None:
     """Note how far a model's maps reach, from a few of their cells, before any is drawn."""
     from bayesdm.plot.maps import uncertainty
@@ -116,7 +116,7 @@ def shared_limits(scales: list[Limits]) -> Limits:
 
 
 def prediction(
-    out: Output,
+    out: StepOutput,
     idata: xr.DataTree,
     shared: OnePass,
     options: RunOptions,
@@ -150,7 +150,7 @@ def _means_beside_widths(prediction: xr.Dataset, limits: Limits) -> np.ndarray:
 
 
 def partial_prediction(
-    out: Output, idata: xr.DataTree, shared: OnePass, name: str, part: dict[str, Any]
+    out: StepOutput, idata: xr.DataTree, shared: OnePass, name: str, part: dict[str, Any]
 ) -> None:
     """The map of one component, or with a term left out."""
     options = shared.options
@@ -162,7 +162,7 @@ def partial_prediction(
     out.note(quantity=result.attrs["long_name"], is_amount="is_amount" in result.attrs)
 
 
-def range_map(out: Output, idata: xr.DataTree, shared: OnePass, options: RunOptions) -> None:
+def range_map(out: StepOutput, idata: xr.DataTree, shared: OnePass, options: RunOptions) -> None:
     view = Fit(idata)
     analysis = out.noted(partial(bd.range_map, idata), **options.some("threshold", "random_seed"))
     result, shown = mapped(out, shared.serving(RANGE, analysis), shared.layers)
@@ -199,7 +199,7 @@ def _about_the_area(shared: OnePass, km2: float, mapped_km2: float) -> dict[str,
     return ends | {"mean_inside": shared.mean_in_range}
 
 
-def _extent_of_range(out: Output) -> dict[str, float]:
+def _extent_of_range(out: StepOutput) -> dict[str, float]:
     """At the last step. It is read back, as a large map would otherwise be predicted again."""
     written = bd.open_layers(out.path(".tif"))
     inside = written[[str(name) for name in written if str(name).startswith("in_range")][-1]]
@@ -212,7 +212,7 @@ def _extent_of_range(out: Output) -> dict[str, float]:
 
 
 def spatial_partial(
-    out: Output, idata: xr.DataTree, layers: xr.Dataset, predictor: str, options: RunOptions
+    out: StepOutput, idata: xr.DataTree, layers: xr.Dataset, predictor: str, options: RunOptions
 ) -> None:
     shared = options.some("ci_prob", "random_seed")
     shared["table"] = rows_to_average(out, idata, options)
@@ -234,13 +234,13 @@ def _partial_alone(result: xr.Dataset) -> Any:
 
 
 def limiting_factor(
-    out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions
+    out: StepOutput, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions
 ) -> None:
     shared = options.some("ci_prob", "random_seed")
     _, shown = mapped(out, out.noted(partial(bd.limiting_factor, idata), **shared), layers)
     draw_maps(out, options, bd.plot.limiting_factor, shown)
 
 
-def novelty(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
+def novelty(out: StepOutput, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
     _, shown = mapped(out, partial(bd.novelty, idata, **options.some()), layers)
     draw_maps(out, options, bd.plot.novelty, shown)

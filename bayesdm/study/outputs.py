@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Output:
+class StepOutput:
     """Writes the files of a step, which are named by its record's stem and a suffix."""
 
     folder: Folder
@@ -92,4 +92,4 @@ def _inert(cell: Any) -> Any:
 
 def write_summary(folder: Folder, name: str, content: bytes) -> None:
     """Write a file about the whole run."""
-    Output(folder, Record(name)).file("", content)
+    StepOutput(folder, Record(name)).file("", content)

@@ -22,7 +22,7 @@ class Digests(NamedTuple):
 
 
 @dataclass
-class Plan:
+class StudyPlan:
     """All that the species of a study share."""
 
     path: Path

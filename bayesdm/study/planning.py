@@ -21,7 +21,7 @@ from bayesdm.study.mistakes import INPUT_ERRORS, Mistakes
 from bayesdm.study.models import parts_of, specifications
 from bayesdm.study.names import file_names
 from bayesdm.study.periods import along_time, in_order_of_time, last_period
-from bayesdm.study.plan import Plan
+from bayesdm.study.plan import StudyPlan
 from bayesdm.study.reading import parse_study, read_text
 from bayesdm.study.records import background_design, described, read_species, wanted_species
 from bayesdm.study.sources import (
@@ -34,7 +34,7 @@ from bayesdm.study.sources import (
 from bayesdm.support.labels import listing, require_names
 
 
-def plan_study(path: Path) -> tuple[Plan, dict[str, pd.DataFrame]]:
+def plan_study(path: Path) -> tuple[StudyPlan, dict[str, pd.DataFrame]]:
     """The plan, and the rows of each species. One error lists every mistake that was found."""
     mistakes, text = Mistakes(path.name), read_text(path)
     study = parse_study(text, mistakes)
@@ -42,7 +42,7 @@ def plan_study(path: Path) -> tuple[Plan, dict[str, pd.DataFrame]]:
     _open_traits(study, sources, mistakes)
     models = specifications(study, mistakes)
     sources = replace(sources, labels=_label_columns(models))
-    plan = Plan(path.absolute(), text, study, models, sources)
+    plan = StudyPlan(path.absolute(), text, study, models, sources)
     _check_communities(plan, mistakes)
     _open_layers(plan, mistakes)
     for name, section in study.projections.items():
@@ -71,7 +71,7 @@ def _open_traits(study: schema.Study, sources: Sources, mistakes: Mistakes) -> N
                 settings["traits"] = bd.read_table(sources.path(source))
 
 
-def _check_communities(plan: Plan, mistakes: Mistakes) -> None:
+def _check_communities(plan: StudyPlan, mistakes: Mistakes) -> None:
     section = plan.study.table or plan.study.occurrences
     for name, model in plan.models.items():
         if not isinstance(model, bd.Community):
@@ -95,7 +95,7 @@ def _label_columns(models: dict[str, bd.Specification]) -> set[str]:
 
 
 def _open_records(
-    plan: Plan, mistakes: Mistakes
+    plan: StudyPlan, mistakes: Mistakes
 ) -> tuple[dict[str, pd.DataFrame], pd.DataFrame | None]:
     study, sources = plan.study, plan.sources
     key = "table" if study.table else "occurrences"
@@ -117,7 +117,7 @@ def _open_records(
     return species, columns
 
 
-def _open_layers(plan: Plan, mistakes: Mistakes) -> None:
+def _open_layers(plan: StudyPlan, mistakes: Mistakes) -> None:
     section, sources = plan.study.layers, plan.sources
     if section:
         plan.layers = plan.mapped = _rasters(section, sources.layers, mistakes, "layers")
@@ -135,7 +135,7 @@ def _open_layers(plan: Plan, mistakes: Mistakes) -> None:
             plan.area = sources.area(section)
 
 
-def _open_outlines(plan: Plan, mistakes: Mistakes) -> None:
+def _open_outlines(plan: StudyPlan, mistakes: Mistakes) -> None:
     found = [plan.area, getattr(plan.background, "polygon", None), *plan.regions.values()]
     for source in plan.study.outlines:
         with mistakes.at("outlines"):
@@ -163,12 +163,14 @@ def _rasters(
     return layers
 
 
-def _with_region(plan: Plan, layers: xr.Dataset, name: str) -> xr.Dataset:
+def _with_region(plan: StudyPlan, layers: xr.Dataset, name: str) -> xr.Dataset:
     options = plan.study.regions[name].given("column", "nearest_km")
     return bd.label_cells(layers, plan.regions[name], name=name, **options)
 
 
-def _open_projection(plan: Plan, name: str, section: schema.Projection, mistakes: Mistakes) -> None:
+def _open_projection(
+    plan: StudyPlan, name: str, section: schema.Projection, mistakes: Mistakes
+) -> None:
     key = ("projections", name)
     if training := plan.study.layers:
         nodata = training.nodata if section.nodata is None else section.nodata
@@ -209,7 +211,7 @@ def _check_range_change(
             at_a_rate(rate, section.dispersal_km, section.start_year, last_period(now), later)
 
 
-def _transferred(plan: Plan, section: schema.Projection) -> xr.Dataset:
+def _transferred(plan: StudyPlan, section: schema.Projection) -> xr.Dataset:
     """A projection's layers on the training grid, unless they are of another region."""
     training = plan.study.layers
     if section.like is None and training and plan.layers is not None:

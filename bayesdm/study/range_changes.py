@@ -18,7 +18,7 @@ from bayesdm.geo.dimensions import extra_dims, step_labels
 from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.periods import (
     each_period,
     file_suffixes,
@@ -59,7 +59,9 @@ def pooled_dims(section: schema.Projection, layers: xr.Dataset) -> list[str]:
     return section.pool
 
 
-def range_size(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
+def range_size(
+    out: StepOutput, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions
+) -> None:
     """The area of occupancy and the extent of occurrence of the present range."""
     if "spatial_ref" in layers.coords and layers.sizes["y"] * layers.sizes["x"] <= _MOST_IN_A_HULL:
         shared = options.some("threshold", "ci_prob", "random_seed")
@@ -69,7 +71,7 @@ def range_size(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: Run
 
 
 def range_change(
-    out: Output,
+    out: StepOutput,
     idata: xr.DataTree,
     before: xr.Dataset,
     after: xr.Dataset,
@@ -140,7 +142,7 @@ def _without_blanks(after: xr.Dataset, not_blank: list[str]) -> xr.Dataset:
 class _Comparisons:
     """For some periods at a time, a result by the name of each dispersal. The study's is last."""
 
-    out: Output
+    out: StepOutput
     idata: xr.DataTree
     before: xr.Dataset
     after: xr.Dataset
@@ -222,7 +224,7 @@ def _trend(by_dispersal: dict[str, xr.Dataset]) -> xr.Dataset:
     return xr.concat(each, pd.Index(list(by_dispersal), name=DISPERSAL))
 
 
-def _note_variances(out: Output, shares: xr.DataArray) -> None:
+def _note_variances(out: StepOutput, shares: xr.DataArray) -> None:
     out.table(shares.to_dataframe().reset_index(), "-variance")
     ends = {dim: step_labels(shares, dim)[-1] for dim in shares.dims if dim != "source"}
     last = shares.isel(dict.fromkeys(ends, -1))
@@ -236,7 +238,10 @@ def _preview(maps: xr.Dataset) -> xr.Dataset:
 
 
 def _draw(
-    out: Output, previews: dict[str, xr.Dataset], drawn: dict[str, list[str]], options: RunOptions
+    out: StepOutput,
+    previews: dict[str, xr.Dataset],
+    drawn: dict[str, list[str]],
+    options: RunOptions,
 ) -> None:
     for suffix, labels in drawn.items():
         if len(labels) == 1 and not suffix:

@@ -19,7 +19,7 @@ from bayesdm.support.labels import plain_label, require_names, warn_of_like_labe
 from bayesdm.support.warning import warn
 
 if TYPE_CHECKING:  # `bayesdm init` reads records, and has no use for models
-    from bayesdm.study.plan import Plan
+    from bayesdm.study.plan import StudyPlan
 
 _COLUMN_KEYS = ("x", "y", "presence", "year", "species_column", "species_columns", "keep", "ignore")
 
@@ -31,7 +31,7 @@ def likely_species_column(rows: pd.DataFrame) -> str | None:
 
 
 def read_species(
-    plan: "Plan", key: str, mistakes: Mistakes
+    plan: "StudyPlan", key: str, mistakes: Mistakes
 ) -> tuple[dict[str, pd.DataFrame], pd.DataFrame | None]:
     """The rows of every species in a file, and an empty table with the columns they will give.
 
@@ -54,14 +54,14 @@ def read_species(
         if mistakes.under(key):
             return {}, None
         columns = next(iter(species.values())) if section.species_columns else rows
-        if isinstance(section, schema.Records):
+        if isinstance(section, schema.RecordsSection):
             with warnings.catch_warnings(action="ignore"):  # each species gives its own
                 columns = occurrences(columns, section).assign(presence=1)
         return species, columns.iloc[:0]
     return {}, None
 
 
-def occurrences(rows: pd.DataFrame, section: schema.Records) -> pd.DataFrame:
+def occurrences(rows: pd.DataFrame, section: schema.RecordsSection) -> pd.DataFrame:
     reading = section.given("x", "y", "crs", "presence", "year", "keep", "include", "decimal")
     if section.species_columns:
         reading["presence"] = "presence"
@@ -130,7 +130,7 @@ def _labelled(column: pd.Series, legend: dict[int, Any]) -> pd.Series:
 
 
 def _by_column(
-    plan: "Plan", rows: pd.DataFrame, section: schema.RowsSection
+    plan: "StudyPlan", rows: pd.DataFrame, section: schema.RowsSection
 ) -> dict[str, pd.DataFrame]:
     """From a wide table: the rows with each species' column in turn as the response."""
     names = section.species_columns
@@ -163,7 +163,7 @@ def wanted_species(section: Any, found: Iterable[str]) -> list[str]:
 
 
 def background_design(
-    plan: "Plan", section: schema.BackgroundSection, mistakes: Mistakes
+    plan: "StudyPlan", section: schema.BackgroundSection, mistakes: Mistakes
 ) -> "bd.Background | None":
     """The design, holding the contents of the files that it names."""
     records, layers, sources = plan.study.occurrences, plan.layers, plan.sources

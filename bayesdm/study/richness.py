@@ -17,7 +17,7 @@ from bayesdm.study.communities import SavedCommunity
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.periods import (
     each_period,
     file_suffixes,
@@ -27,7 +27,7 @@ from bayesdm.study.periods import (
     period_labels,
 )
 from bayesdm.study.places import where_highest
-from bayesdm.study.plan import Digests, Plan
+from bayesdm.study.plan import Digests, StudyPlan
 from bayesdm.study.steps import Outcome, Steps
 
 
@@ -50,7 +50,7 @@ class _SavedFits(Mapping[str, xr.DataTree | bool]):
 
 
 def map_richness(
-    plan: Plan,
+    plan: StudyPlan,
     outcomes: list[Outcome],
     steps: Steps,
     options: RunOptions,
@@ -94,7 +94,7 @@ def map_richness(
             steps.run(("richness change", name), f"richness-change-{file}", both, work)
 
 
-def _earlier_steps(plan: Plan, projection: str, outcomes: list[Outcome]) -> list[str]:
+def _earlier_steps(plan: StudyPlan, projection: str, outcomes: list[Outcome]) -> list[str]:
     """The labels of those before the last, unless a species' map is blank then."""
     maps = (one.get(plan.main_model, "projection", projection, "map") for one in outcomes)
     drawn = [one.facts.get("beyond_by_step", ()) for one in maps if one]
@@ -103,7 +103,7 @@ def _earlier_steps(plan: Plan, projection: str, outcomes: list[Outcome]) -> list
 
 
 def _richness(
-    out: Output,
+    out: StepOutput,
     analysis: Callable[..., xr.Dataset],
     layers: xr.Dataset,
     predictors: list[str],
@@ -116,7 +116,7 @@ def _richness(
 
 
 def _change(
-    out: Output,
+    out: StepOutput,
     analysis: Callable[..., xr.Dataset],
     before: xr.Dataset,
     after: xr.Dataset,
@@ -143,7 +143,7 @@ def _change(
         out.note(by_step=out.table(pd.DataFrame(averages), "-steps"), median_by_step=medians)
 
 
-def _describe(out: Output, result: xr.Dataset, shown: xr.Dataset, options: RunOptions) -> None:
+def _describe(out: StepOutput, result: xr.Dataset, shown: xr.Dataset, options: RunOptions) -> None:
     draw_maps(out, options, bd.plot.map, shown)
     out.note(rule=result.attrs["rule"], **_ranked_cells(shown))
 

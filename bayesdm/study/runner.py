@@ -16,7 +16,7 @@ from bayesdm.study.folder import LOG, REPORT, SPECIES_TABLE, Folder
 from bayesdm.study.names import file_names
 from bayesdm.study.options import RunOptions
 from bayesdm.study.outputs import write_summary
-from bayesdm.study.plan import Digests, Plan
+from bayesdm.study.plan import Digests, StudyPlan
 from bayesdm.study.planning import plan_study
 from bayesdm.study.report.page import write_report
 from bayesdm.study.richness import map_richness
@@ -90,7 +90,7 @@ def run_study(
 
 @dataclass(frozen=True)
 class _Task:
-    plan: Plan
+    plan: StudyPlan
     folder: Folder
     options: RunOptions
     digests: Digests

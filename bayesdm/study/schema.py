@@ -52,7 +52,7 @@ class RowsSection(Section):
         return self.species_column is not None or bool(self.species_columns)
 
 
-class Records(RowsSection):
+class RecordsSection(RowsSection):
     """What occurrences and the survey beside them share."""
 
     presence: str | bool | None = None
@@ -61,7 +61,7 @@ class Records(RowsSection):
     include: Annotated[list[Literal["fossil", "captive"]], BeforeValidator(_listed)] = []
 
 
-class Occurrences(Records):
+class Occurrences(RecordsSection):
     max_uncertainty_km: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = None
     one_per_cell: bool | None = None
     thin_km: Positive | None = None
@@ -85,7 +85,7 @@ class Rasters(Section):
     fixed: dict[str, float | str] = {}
 
 
-class Region(Section):
+class RegionSection(Section):
     source: Text
     column: str | None = None
     nearest_km: Annotated[float, Field(ge=0)] = 0
@@ -193,10 +193,10 @@ class Study(Section):
     outlines: Names = []
     labels: dict[str, Annotated[Label, BeforeValidator(_named)]] = {}
     occurrences: Occurrences | None = None
-    survey: Records | None = None
+    survey: RecordsSection | None = None
     table: Table | None = None
     layers: Rasters | None = None
-    regions: dict[str, Region] = {}
+    regions: dict[str, RegionSection] = {}
     background: BackgroundSection | None = None
     models: dict[str, Model] = {}
     validation: Annotated[Validation | None, BeforeValidator(_switch)] = None

@@ -12,12 +12,12 @@ from bayesdm.posterior.dynamics import Dynamics, dynamics_of
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.summary import STATISTICS
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
-from bayesdm.study.plan import Plan
+from bayesdm.study.outputs import StepOutput
+from bayesdm.study.plan import StudyPlan
 from bayesdm.support.labels import listing
 
 
-def with_histories(plan: Plan, idata: xr.DataTree) -> Plan:
+def with_histories(plan: StudyPlan, idata: xr.DataTree) -> StudyPlan:
     """The plan with layers that hold their own history, so that any one season can be mapped.
 
     Layers without times hold for every fitted season, and a projection carries on from them.
@@ -64,7 +64,7 @@ def of_part(layers: xr.Dataset, name: str) -> xr.Dataset:
     return layers.isel(time=slice(1 if name == "initial" else max(layers.sizes["time"] - 1, 1)))
 
 
-def turnover(out: Output, idata: xr.DataTree, options: RunOptions) -> None:
+def turnover(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> None:
     shares = bd.turnover(idata, ci_prob=options.ci_prob, random_seed=options.random_seed)
     table = shares[list(STATISTICS)].rename({shares["mean"].dims[1]: "season"}).to_dataframe()
     out.note(rows=out.table(table.dropna().reset_index()))

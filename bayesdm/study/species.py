@@ -27,7 +27,7 @@ from bayesdm.study.mapping import Limits
 from bayesdm.study.names import file_names
 from bayesdm.study.one_pass import WITHOUT_FIELD, OnePass, field_map, part_map
 from bayesdm.study.options import RunOptions
-from bayesdm.study.plan import Digests, Plan
+from bayesdm.study.plan import Digests, StudyPlan
 from bayesdm.study.quantities import total_of, years_of_rows
 from bayesdm.study.range_changes import RANGE_KEYS, range_change, range_size
 from bayesdm.study.steps import Place, Steps, collected_warnings
@@ -67,7 +67,7 @@ class _Fitted:
 
 @dataclass(frozen=True)
 class SpeciesStudy:
-    plan: Plan
+    plan: StudyPlan
     steps: Steps
     options: RunOptions
     digests: Digests
@@ -93,7 +93,7 @@ class SpeciesStudy:
                 self._check(fitted)
         replace(self, plan=self._with_histories(fits))._analyse(fits, table, digest)
 
-    def _with_histories(self, fits: dict[str, _Fitted]) -> Plan:
+    def _with_histories(self, fits: dict[str, _Fitted]) -> StudyPlan:
         """Nothing is mapped if a model with seasons cannot follow the layers through time."""
         with self.steps.attempt("seasons"):
             plan = self.plan

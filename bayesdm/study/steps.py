@@ -11,7 +11,7 @@ from typing import Any
 from bayesdm.study import fingerprints
 from bayesdm.study.failures import Failure, failure_of
 from bayesdm.study.folder import FORMAT, Folder, Record
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.projecting import BEYOND_RANGE_WARNING
 
 type Place = tuple[str, ...]
@@ -79,7 +79,7 @@ class Steps:
         self.say(f"  {title}: failed")
 
     def run(
-        self, place: Place, name: str, needs: Any, work: Callable[[Output], None]
+        self, place: Place, name: str, needs: Any, work: Callable[[StepOutput], None]
     ) -> Record | None:
         """Do `work`, unless it was done for the same `needs`. Its files start with `name`."""
         stem, title = f"{self.outcome.folder}{name}", ", ".join(place)
@@ -95,10 +95,10 @@ class Steps:
             self.outcome.records[place] = record
         return self.outcome.get(*place)
 
-    def _redo(self, title: str, stem: str, key: str, work: Callable[[Output], None]) -> Record:
+    def _redo(self, title: str, stem: str, key: str, work: Callable[[StepOutput], None]) -> Record:
         self.folder.forget(stem)
         record = Record(stem, self.outcome.folder)
-        out = Output(self.folder, record, self.progressbar)
+        out = StepOutput(self.folder, record, self.progressbar)
         self.outcome.stems.append(stem)  # so that what it wrote is kept, even if it then fails
         with collected_warnings(record.warnings):
             work(out)

@@ -16,12 +16,12 @@ from bayesdm.records.occurrences import leave_out
 from bayesdm.records.placing import layers_by_year, record_rows, unwanted_records
 from bayesdm.study import schema
 from bayesdm.study.calls import Calls
-from bayesdm.study.plan import Plan
+from bayesdm.study.plan import StudyPlan
 from bayesdm.study.records import occurrences
 from bayesdm.support.warning import held_warnings
 
 
-def training_table(plan: Plan, species: str, rows: pd.DataFrame, calls: Calls) -> pd.DataFrame:
+def training_table(plan: StudyPlan, species: str, rows: pd.DataFrame, calls: Calls) -> pd.DataFrame:
     study = plan.study
     if study.occurrences:
         table = _from_occurrences(plan, study.occurrences, species, rows, calls)
@@ -45,7 +45,7 @@ def surveyed_sites(table: pd.DataFrame) -> int:
 
 
 def _from_occurrences(
-    plan: Plan, section: schema.Occurrences, species: str, rows: pd.DataFrame, calls: Calls
+    plan: StudyPlan, section: schema.Occurrences, species: str, rows: pd.DataFrame, calls: Calls
 ) -> pd.DataFrame:
     seed = plan.study.random_seed
     records = _within_area(plan, occurrences(rows, section))
@@ -66,7 +66,7 @@ def _from_occurrences(
 
 
 def _recorded_size(
-    plan: Plan, records: pd.DataFrame, section: schema.Occurrences
+    plan: StudyPlan, records: pd.DataFrame, section: schema.Occurrences
 ) -> dict[str, Any]:
     """The AOO and EOO of the usable records, before thinning takes 2 km squares from them."""
     layers: Any = plan.layers
@@ -83,7 +83,7 @@ def _recorded_size(
         return {"recorded_size": bd.recorded_range_size(places, crs).to_series().to_dict()}
 
 
-def _with_background(plan: Plan, rows: pd.DataFrame) -> pd.DataFrame:
+def _with_background(plan: StudyPlan, rows: pd.DataFrame) -> pd.DataFrame:
     if plan.background_rows is None:
         return rows
     background = _within_area(plan, plan.background_rows)
@@ -96,7 +96,7 @@ def _with_background(plan: Plan, rows: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _within_area(plan: Plan, rows: pd.DataFrame) -> pd.DataFrame:
+def _within_area(plan: StudyPlan, rows: pd.DataFrame) -> pd.DataFrame:
     """The rows in the study area, if there is one and they have coordinates."""
     if plan.area is None or plan.layers is None or not rows.attrs["coordinates"]:
         return rows

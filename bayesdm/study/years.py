@@ -18,7 +18,7 @@ from bayesdm.study import schema
 from bayesdm.study.mapping import draw_maps, mapped
 from bayesdm.study.models import parts_of
 from bayesdm.study.options import RunOptions
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 from bayesdm.study.periods import period_labels, spread_positions
 from bayesdm.study.quantities import Total
 
@@ -45,7 +45,7 @@ def _with_surveyed_years(view: Fit, layers: xr.Dataset) -> xr.Dataset:
 
 
 def indices(
-    out: Output, idata: xr.DataTree, layers: xr.Dataset, quantity: Total, options: RunOptions
+    out: StepOutput, idata: xr.DataTree, layers: xr.Dataset, quantity: Total, options: RunOptions
 ) -> None:
     """The total; and where there are several times, how it is spread."""
     view, shared = Fit(idata), options.some("ci_prob", "random_seed")
@@ -104,7 +104,9 @@ def _movement(centre: xr.Dataset, dims: list[Any]) -> dict[str, Any]:
     return {"moved_km": summaries, "units": centre.attrs["units"]}
 
 
-def yearly_maps(out: Output, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions) -> None:
+def yearly_maps(
+    out: StepOutput, idata: xr.DataTree, layers: xr.Dataset, options: RunOptions
+) -> None:
     view = Fit(idata)
     layers = _with_surveyed_years(view, layers)
 
@@ -130,7 +132,7 @@ def _apart(means: xr.DataArray, log: bool) -> Any:
 
 
 def skill_by_lead(
-    out: Output,
+    out: StepOutput,
     model: bd.Specification,
     table: pd.DataFrame,
     section: schema.Validation,

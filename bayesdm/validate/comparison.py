@@ -23,8 +23,8 @@ from bayesdm.validate.folding import are_given, given_folds, planned_folds, requ
 from bayesdm.validate.scoring import LOWER_IS_BETTER, kind_of_density
 from bayesdm.validate.thresholds import Threshold, check_threshold
 from bayesdm.validate.trials import (
+    FoldOutcome,
     Models,
-    Outcome,
     Trial,
     held_out_columns,
     named_models,
@@ -174,7 +174,7 @@ def _by_level(models: Mapping[str, Specification], arguments: dict[str, Any]) ->
     return result
 
 
-def _report(trial: Trial, outcomes: Mapping[tuple[str, int], Outcome]) -> pd.DataFrame:
+def _report(trial: Trial, outcomes: Mapping[tuple[str, int], FoldOutcome]) -> pd.DataFrame:
     by_fold = pd.DataFrame(
         [outcome.scores for outcome in outcomes.values()],
         pd.MultiIndex.from_tuples(list(outcomes), names=["model", "fold"]),

@@ -45,7 +45,7 @@ class SharedRows(NamedTuple):
         return self.is_complete | self.table.index.isin(self.partial_rows[name])
 
 
-class Outcome(NamedTuple):
+class FoldOutcome(NamedTuple):
     """One model on one fold."""
 
     scores: dict[str, float]
@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
     sampling: dict[str, int]
     effort_weights: np.ndarray | None
 
-    def weighted(self, effort_weights: np.ndarray) -> "Outcome":
+    def weighted(self, effort_weights: np.ndarray) -> "FoldOutcome":
         """Scored again with these weights on the records, but for the log score of the records."""
         columns = self.held_out | {"weight": self.held_out["weight"] * effort_weights}
         predicted, probability = (columns[name][:, None] for name in ("predicted", "calibrated"))
@@ -77,14 +77,14 @@ class Trial:
     threshold: Threshold = "auto"
     ci_prob: float = 0.9
 
-    def run(self) -> dict[tuple[str, int], Outcome]:
+    def run(self) -> dict[tuple[str, int], FoldOutcome]:
         """Every model on every fold that has rows to score."""
         scored_folds = np.unique(self.folds.of_row[self.is_scored]).tolist()
         tasks, options = list(product(self.models, scored_folds)), self.options
         outcomes = run_tasks(self, tasks, options.cores, options.progressbar, "Cross-validating")
         return _at_even_effort(dict(zip(tasks, outcomes, strict=True)))
 
-    def __call__(self, task: tuple[str, int]) -> Outcome:
+    def __call__(self, task: tuple[str, int]) -> FoldOutcome:
         name, fold = task
         table, design = self.rows.table, self.rows.designs[name]
         is_held_out, seed = self.folds.of_row == fold, int(self.seeds[fold])
@@ -114,7 +114,9 @@ class Trial:
             "log_density": pairs.recorded.log_density,
             "weight": np.ones(len(pairs.y)) if pairs.weights is None else pairs.weights,
         }
-        return Outcome(scores, columns, pairs.unseen_rows, run_length(fit), pairs.effort_weights)
+        return FoldOutcome(
+            scores, columns, pairs.unseen_rows, run_length(fit), pairs.effort_weights
+        )
 
     @property
     def weights(self) -> str | None:
@@ -131,7 +133,9 @@ class Trial:
         return is_scored
 
 
-def _at_even_effort(outcomes: dict[tuple[str, int], Outcome]) -> dict[tuple[str, int], Outcome]:
+def _at_even_effort(
+    outcomes: dict[tuple[str, int], FoldOutcome],
+) -> dict[tuple[str, int], FoldOutcome]:
     """Biased records favour a map that shares their bias, so all models are scored without it.
 
     The effort is that of the model with a bias() term which predicts the held-out records best.
@@ -155,7 +159,7 @@ def shared_weights(designs: Iterable[Design]) -> str | None:
     return None if others else first
 
 
-def held_out_columns(outcomes: Mapping[tuple[str, int], Outcome]) -> dict[str, np.ndarray]:
+def held_out_columns(outcomes: Mapping[tuple[str, int], FoldOutcome]) -> dict[str, np.ndarray]:
     """The predictions of all the models and folds, one after another."""
     parts = [outcome.held_out for outcome in outcomes.values()]
     rows = [len(part["row"]) for part in parts]

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import bayesdm as bd
 from bayesdm.study.cli import app
-from bayesdm.study.outputs import Output
+from bayesdm.study.outputs import StepOutput
 
 # The elements that reach beyond the page, or whose content is cut off or scrolls.
 OVERFLOWING = """scrolling => [...document.querySelectorAll('main *')].filter(one =>
@@ -125,7 +125,7 @@ def module_project(tmp_path_factory):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes most of the time of these small studies, and other tests look at it."""
-    monkeypatch.setattr(Output, "figure", lambda *_: None)
+    monkeypatch.setattr(StepOutput, "figure", lambda *_: None)
 
 
 @pytest.fixture(scope="module")

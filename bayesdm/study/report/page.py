@@ -19,7 +19,7 @@ from bayesdm.plot.names import mean_name, sentence
 from bayesdm.study.failures import told_once
 from bayesdm.study.folder import LOG, REPORT, SPECIES_TABLE, Folder
 from bayesdm.study.outputs import as_csv, write_summary
-from bayesdm.study.plan import Plan
+from bayesdm.study.plan import StudyPlan
 from bayesdm.study.report import wording
 from bayesdm.study.report.doubts import doubts, has_alike_residuals, shared_doubts
 from bayesdm.study.report.findings import beyond_the_range, findings, shelf_life_rule
@@ -32,7 +32,7 @@ from bayesdm.validate.scoring import LOWER_IS_BETTER
 
 
 def write_report(
-    plan: Plan, outcomes: list[Outcome], together: Outcome, notes: list[str], folder: Folder
+    plan: StudyPlan, outcomes: list[Outcome], together: Outcome, notes: list[str], folder: Folder
 ) -> bool:
     """Unless nothing was fitted. `together` has the steps that join all the species."""
     species = [Results(plan, outcome) for outcome in outcomes]

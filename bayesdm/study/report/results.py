@@ -11,7 +11,7 @@ import pandas as pd
 from bayesdm.plot.names import SCORE_NAMES
 from bayesdm.posterior.new_data import names_a_time
 from bayesdm.study.folder import Record
-from bayesdm.study.plan import Plan
+from bayesdm.study.plan import StudyPlan
 from bayesdm.study.quantities import in_a_sentence
 from bayesdm.study.report import wording
 from bayesdm.study.steps import Outcome
@@ -31,7 +31,7 @@ class Statement(NamedTuple):
 
 @dataclass(frozen=True)
 class Results:
-    plan: Plan
+    plan: StudyPlan
     outcome: Outcome
 
     @property
