@@ -57,7 +57,10 @@ def accuracy():
     """Means over species. A common one is at over a fifth of the sites."""
     for name in PREDICTORS:
         formula, training, held_out, species = community(name)
-        for model in (bd.Community(bd.BART(formula)), bd.BART(formula)):
+        models = {"Community": bd.Community(bd.BART(formula)), "separate": bd.BART(formula)}
+        if "reserve" in training:
+            models["with reserves"] = bd.Community(bd.BART(f"{formula} + (1|reserve)"))
+        for label, model in models.items():
             fit, seconds = timed(
                 partial(model.fit, training, species=species, random_seed=1, **QUIET)
             )
@@ -69,7 +72,7 @@ def accuracy():
             losses = log_loss(found.values, chances.values).mean(axis=0)
             scores = {"auc": np.mean([*aucs.values()]), "log loss": losses.mean()}
             scores["of common"] = losses[found.mean() > 0.2].mean()
-            show([{"data": name, "model": type(model).__name__, **scores, "seconds": seconds}])
+            show([{"data": name, "model": label, **scores, "seconds": seconds}])
 
 
 def hmsc():
