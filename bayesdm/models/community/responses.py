@@ -14,7 +14,7 @@ from bayesdm.formula.preparation import Training
 from bayesdm.models.chains import Chain
 from bayesdm.samplers.community.chain import CommunityChain, CommunityDraw, CommunityInputs
 from bayesdm.samplers.community.classes import Classes
-from bayesdm.samplers.community.counts import Counts
+from bayesdm.samplers.community.counts import CountChain
 from bayesdm.samplers.community.probits import ProbitChain
 from bayesdm.support.labels import Label
 
@@ -95,8 +95,7 @@ class Counted(Responses):
     def chain(
         self, inputs: CommunityInputs, rng: np.random.Generator, warmup: int
     ) -> CommunityChain:
-        counts = Counts(self._for_sampling, self.training.offset, rng)
-        return CommunityChain(inputs, counts, rng, warmup)
+        return CountChain(inputs, self._for_sampling, self.training.offset, rng, warmup)
 
     def marginal(
         self, columns: np.ndarray, parameters: Parameters, shared: np.ndarray, own: np.ndarray

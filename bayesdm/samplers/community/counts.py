@@ -5,14 +5,19 @@ import numpy as np
 from bayesdm.numeric.jit import kernel
 from bayesdm.numeric.random_numbers import exponential_at, reserve, uniform_and_rest
 from bayesdm.numeric.special import exp, expm1, f32, log
+from bayesdm.samplers.community.chain import CommunityChain, CommunityInputs
 from bayesdm.samplers.community.latents import new_counter
 from bayesdm.samplers.community.pooling import PooledLogs
+from bayesdm.samplers.community.regressions import Regressions
 
 # The prior mean of the log of the sd of a species' own error.
 TYPICAL_LOG_SD = -0.5
 _NEWTON_STEPS, _LARGEST_LOG = 4, f32(60)
 # Of the logistic proposal, in sds of the Laplace approximation.
 _PROPOSAL_SCALE = f32(0.6)
+_ROUNDS_PER_UPDATE = 3
+# A few animals span few directions, so the guess at their information adds this many at large.
+_COUNT_AT_LARGE = 2.0
 
 
 class Counts:
@@ -52,6 +57,52 @@ class Counts:
 
     def parameters(self) -> dict[str, np.ndarray]:
         return {}
+
+
+class CountChain(CommunityChain):
+    """It also updates the species' columns given their errors, and not their latent values.
+
+    Those values say far more than small counts do. Gibbs updates alone would leave a rare species
+    near where it started, with far too narrow an interval.
+    """
+
+    def __init__(
+        self,
+        inputs: CommunityInputs,
+        y: np.ndarray,
+        offset: np.ndarray,
+        rng: np.random.Generator,
+        warmup: int,
+    ) -> None:
+        super().__init__(inputs, Counts(y, offset, rng), rng, warmup)
+        self._regressions = Regressions(len(y), rng, warmup // _ROUNDS_PER_UPDATE)
+        self._counts, self._rounds = np.nan_to_num(y), 0
+        self._offset = np.where(np.isnan(y), -np.inf, offset).astype(np.float32)
+
+    def _draw_latents(self, predictors: np.ndarray) -> np.ndarray:
+        values = super()._draw_latents(predictors)
+        if self._rounds % _ROUNDS_PER_UPDATE == 0:
+            self._move_with_columns(values, predictors)
+        self._rounds += 1
+        return values
+
+    def _move_with_columns(self, values: np.ndarray, predictors: np.ndarray) -> None:
+        old = self._columns.astype(np.float32) @ predictors
+        rates = np.exp(np.minimum(values + self._offset, _LARGEST_LOG))
+
+        def log_likelihood(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            # As a ratio to the present one, in which large counts keep their digits.
+            step = means - old
+            rise = rates * np.expm1(step)
+            ratios = (self._counts * step - rise).sum(axis=1, dtype=float)
+            return ratios, self._counts - rates - rise
+
+        wide, at_large = predictors.astype(float), _COUNT_AT_LARGE / predictors.shape[1]
+        information = np.array([(wide * (own + at_large)) @ wide.T for own in self._counts])
+        self._columns = self._regressions.draw(
+            self._columns, predictors, log_likelihood, information, self._prior
+        )
+        values += self._columns.astype(np.float32) @ predictors - old
 
 
 @kernel(fastmath={"contract", "nsz"})

@@ -53,6 +53,19 @@ def test_counts_with_effort_give_their_means_and_their_richness():
     assert_allclose(found["sd"], (rng.poisson(again) > 0).sum(axis=2).std(axis=0), atol=0.06)
 
 
+def test_rare_counts_are_as_uncertain_as_their_totals_imply():
+    rng, names = np.random.default_rng(0), [f"s{j}" for j in range(24)]
+    table = pd.DataFrame({"x": rng.normal(size=400)})
+    table[names] = rng.poisson(np.geomspace(0.02, 5, 24) * np.exp(table[["x"]].to_numpy() / 2))
+    model = bd.Community(bd.GLM("n ~ x", family="poisson"), factors=2)
+    fit, rare = model.fit(table, species=names, **RUN), names[:8]
+    totals = bd.predict_draws(fit, table).sel(species=rare).sum("obs")
+    # Under a weak prior, the expected total of Poisson counts is gamma, with the total as shape.
+    found = table[rare].sum().to_numpy()
+    assert np.mean(totals.mean(["chain", "draw"]) / found) == pytest.approx(1, abs=0.06)
+    assert np.mean(totals.std(["chain", "draw"]) / found**0.5) == pytest.approx(1, abs=0.12)
+
+
 def test_cover_classes_give_the_chance_of_each():
     table, latents, _ = simulated(1.0)
     cuts, labels = np.array([0, 0.6, 1.8]), ["none", "rare", "some", "much"]
