@@ -108,6 +108,7 @@ def _residuals(idata: xr.DataTree, time: str | pd.Series | None, options: Option
         around if around and around.is_usable else None,
         times,
         any(term.role == "field" for term in fit.design.all_terms),
+        bool(fit.design.unit or fit.component_of) or fit.is_in_community,
         # The bare seed could repeat the numbers from which a simulated predictor was made.
         np.random.default_rng([fit.random_seed, digest("residuals")]),
     )

@@ -24,6 +24,7 @@ _LARGEST_RESIDUAL = 4
 _LEAST_CHANCE = 1e-12
 _BINS, _FEWEST_IN_A_BIN, _FEWEST_TIMES = 5, 10, 3
 _SIGN_FLIPS, _FLIPS_AT_ONCE = 1000, 50
+_ADD = "Add the predictors, groups or field that the model lacks"
 
 
 class Finding(NamedTuple):
@@ -54,6 +55,8 @@ class Residuals:
     around: Neighbourhood | None
     times: np.ndarray | None
     has_field: bool
+    # Whether it is a model of repeat surveys or a community, which take few families and no Hurdle.
+    is_restricted: bool
     rng: np.random.Generator
 
     @cached_property
@@ -86,7 +89,10 @@ def dispersion(residuals: Residuals) -> Finding:
     ratio, p_value = squares / count, 2 * min(chdtr(count, squares), chdtrc(count, squares))
     remedy = "Choose a family with a heavier tail, or add what the model lacks."
     if ratio < 1:
-        remedy = "Look for rows that are copies, or choose a family with a dispersion of its own."
+        other = "" if residuals.is_restricted else ", or choose a family with its own dispersion"
+        remedy = f"Look for rows that are copies{other}."
+    elif residuals.is_restricted:
+        remedy = f"{_restricted_remedy(family)}."
     elif family.needs_size:
         remedy = "Give each row an intercept of its own, with (1|row)."
     elif family.is_discrete and not family.parameters:
@@ -112,6 +118,8 @@ def zeros(residuals: Residuals) -> Finding:
     )
     if residuals.family.has_extra_zeros:
         remedy = "Give the zeros predictors of their own, as the presence part of a Hurdle does."
+    if residuals.is_restricted or residuals.family.needs_size:
+        remedy = f"{_restricted_remedy(residuals.family) if found > expected else _ADD}."
     advice = f"There are {found:,} zeros, where the model expects {expected:,.0f}. {remedy}"
     # Where most rows are zeros, it is the others whose number is off.
     others = (len(chance) - found + 0.5) / (len(chance) - expected + 0.5)
@@ -133,12 +141,17 @@ def tail(residuals: Residuals) -> Finding:
     excess, numbers = max(high, low), np.arange(1, count + 1)
     p_value = 2 * binom.pmf(numbers, count, _TAIL) @ gammaincc(numbers, excess) if excess else 1
     ratio = excess / (count * _TAIL)
+    remedy = _restricted_remedy if residuals.is_restricted else _heavier_tail
     advice = (
         f"The {'highest' if high > low else 'lowest'} observations are more extreme than the "
         f"model allows ({ratio:.1f} times the expected excess), so a few rows sway it. Check them "
-        f"for errors. {_heavier_tail(residuals.family)}."
+        f"for errors. {remedy(residuals.family)}."
     )
     return _finding(ratio, p_value, ratio > _NOTABLE_TAIL, advice)
+
+
+def _restricted_remedy(family: Family) -> str:
+    return "Use family='negative_binomial'" if family.name == "poisson" else _ADD
 
 
 def _heavier_tail(family: Family) -> str:

@@ -106,6 +106,9 @@ def test_counts_on_several_visits_are_checked_and_scored_by_site():
         result = bd.residuals(fit, **QUIET)
         assert result.sizes["obs"] == 150
         assert bool(result["advice"].sel(test="dispersion").item()) == has_fault
+    # An N-mixture model can have neither a Hurdle nor an intercept for each row.
+    for test in ("dispersion", "zeros", "tail"):
+        assert result["advice"].sel(test=test).item().endswith("Use family='negative_binomial'.")
     # `evaluate` must see every visit, as the likelihood does.
     density = np.exp(bd.log_likelihood(fit)["log_likelihood"]["response"]).mean(["chain", "draw"])
     assert bd.evaluate(fit).loc["log_score", "estimate"] == pytest.approx(
