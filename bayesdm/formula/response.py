@@ -22,6 +22,8 @@ _SMALL_COUNT = 3
 _ROWS_TO_SHOW_SKEW = 20
 # As a share of the rows.
 _FEW_ZEROS = 0.01
+# As an sd over the mean.
+_LEAST_VARIATION = 0.05
 # That of the Domin scale.
 _HIGHEST_CLASS = 10
 _COVER = re.compile(r"(?<!\bre)(?<!_re)(?<!dis)cover|percent(?!ile)|pct|%", re.IGNORECASE)
@@ -46,8 +48,9 @@ def default_family(formula: Formula, table: pd.DataFrame, link: str | None = Non
         return family_named("point_process") if has_background(table, name) else family
     y, other = column.to_numpy(float, na_value=np.nan), "another, such as 'gaussian'"
     is_cover = bool(_COVER.search(name)) and y.min() >= 0
-    # An effort multiplies an amount, unless the response is a log too.
-    has_effort = _has_log_offset(formula) and not _LOGGED.search(name)
+    # An effort multiplies an amount, unless the response is a log too or hardly varies.
+    varies = y.std() > _LEAST_VARIATION * y.mean()
+    has_effort = _has_log_offset(formula) and varies and not _LOGGED.search(name)
     if is_cover and 1 < y.max() <= 100 and not has_effort:
         if y.max() <= _HIGHEST_CLASS and not (y % 1).any():
             return _suggested(name, "classes of cover", "ordinal", "'percent_cover'")
