@@ -34,7 +34,7 @@ def table(layers):
 
 @pytest.fixture(scope="module")
 def idata(table):
-    return MODEL.refit(table, 1, **SHORT)
+    return MODEL.fit(table, random_seed=1, progressbar=False, **SHORT)
 
 
 def test_lazy_maps_equal_local_ones(cluster, idata, layers):
