@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.members import Members
 from bayesdm.posterior.observations import observed
 from bayesdm.posterior.observed import Observed
 from bayesdm.posterior.spacing import evenly_spaced
@@ -72,6 +73,9 @@ def threshold_draws(fit: Fit, threshold: Threshold) -> np.ndarray:
     kept, weights = _stratified_sample(rule.rows.y, rule.weights)
     if (held_out := rule.held_out_mean()) is None:
         draws = HeldOut.of_training(rule.rows[kept]).predict(fit.n_draws).draws.T
+        if rule.is_by_area:
+            # A baseline's borrowed spread may reach 1, where one row's odds outweigh all the rest.
+            draws = np.where(_is_borrowed(fit)[:, None], draws.mean(axis=0), draws)
     else:
         draws = np.broadcast_to(held_out[kept], (fit.n_draws, len(kept)))
     rule, cuts = replace(rule, rows=rule.rows[kept]), np.empty(fit.n_draws)
@@ -191,6 +195,14 @@ class _ThresholdRule:
 def _point_process_in(fit: Fit) -> Fit | None:
     """The fit itself, or a member on whose scale an ensemble's odds are."""
     return next((f for f in fit.simple_fits if f.family.is_intensity and f.has_posterior), None)
+
+
+def _is_borrowed(fit: Fit) -> np.ndarray:
+    """(draw,): whether it is from a member of an ensemble that has only a single estimate."""
+    for members in fit.design.terms_of(Members):
+        is_single = [not fit.component(name).has_posterior for name in members.names]
+        return np.array(is_single)[fit.parameter("member")]
+    return np.zeros(fit.n_draws, bool)
 
 
 def _records_distort(training: Observed) -> bool:

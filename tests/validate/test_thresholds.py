@@ -82,3 +82,18 @@ def test_extrapolation_is_a_share_of_the_later_cells():
     beyond = 1 - heat.between(table["bio1"].min(), table["bio1"].max()).mean()
     for result in (bd.range_change(fit, now, later), bd.richness_change({"a": fit}, now, later)):
         assert 0.1 < result.attrs["extrapolated_share"] == pytest.approx(beyond)
+
+
+def test_a_baseline_in_an_ensemble_of_records_leaves_the_range_its_size():
+    rng, formula = np.random.default_rng(0), "presence ~ heat"
+    heat = np.append(rng.normal(0, 0.5, 150), np.linspace(-3, 3, 600))
+    table = pd.DataFrame({"heat": heat, "presence": np.repeat([1, 0], [150, 600])})
+    table.attrs["background"] = "random"
+    process = bd.GLM(f"{formula} + I(heat**2)", family="point_process")
+    members = {"process": process, "forest": bd.RandomForest(formula, trees=30)}
+    fit = bd.Ensemble(members, folds=2).refit(table, 0, **SHORT)
+    # The range is where the records are denser than their average over the background.
+    truth = np.sqrt(-0.5 * np.log(0.5 * np.sqrt(2 * np.pi) / 6)) / 3
+    draws = bd.predict_draws(fit, table[150:]).to_numpy().reshape(-1, 600)
+    shares = (draws >= thresholds.threshold_draws(Fit(fit), "auto")[:, None]).mean(axis=1)
+    assert np.quantile(shares, [0.02, 0.98]) == pytest.approx(truth, rel=0.25)
