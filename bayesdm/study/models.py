@@ -115,9 +115,12 @@ class _Reader:
         members: dict[str, Any] = {}
         if isinstance(value, dict):
             members = {one: self.model(item, (*key, name, one)) for one, item in value.items()}
+        elif not (isinstance(value, list) and all(isinstance(one, str) for one in value)):
+            remedy = 'List other models, as in ["a", "b"], or name each table: members.a = { ... }.'
+            self.mistakes.add((*key, name), remedy)
         else:
             with self.mistakes.at(*key, name):
-                require_names(value if isinstance(value, list) else [value], self.named, "model")
+                require_names(value, self.named, "model")
                 members = {one: self.named[one] for one in value}
         is_sound = all(members.values()) and not self.mistakes.under(*key, name)
         return members if is_sound else None

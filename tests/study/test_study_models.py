@@ -227,6 +227,9 @@ def test_mistakes_within_a_model_of_models_name_their_keys(project):
         [models.d]
         model = "Ensemble"
         members.one = "BART"
+        [models.e]
+        model = "Ensemble"
+        members = [{ model = "BART", formula = "presence ~ bio1" }]
         """,
         project.FOREST,
     )
@@ -238,6 +241,7 @@ def test_mistakes_within_a_model_of_models_name_their_keys(project):
         "models.c.site": "no column 'plot'",
         "models.c.occupancy.formula": "'bio1'",
         "models.d.members.one": "Must be a model",
+        "models.e.members": "name each table",
     }
     assert found.keys() == expected.keys()
     assert [key for key, words in expected.items() if words not in found[key]] == []
