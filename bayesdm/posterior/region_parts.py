@@ -3,6 +3,7 @@
 No part is held whole, and a grid that stands for several years is never copied for each.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_cells, encode_table
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource
+from bayesdm.formula.terms.offset import Offset
 from bayesdm.geo.chunks import dask_chunks
 from bayesdm.geo.coordinates import coordinate_columns, point_coordinates
 from bayesdm.geo.crs import layers_crs, parse_crs
@@ -40,6 +42,7 @@ from bayesdm.support.times import as_times
 
 # The names in `Rows.extra`, which no column of a user's is likely to have.
 AREA, EAST, NORTH = "area of the cell", "east of the cell", "north of the cell"
+_AREA_NAME = re.compile(r"area|km[2²]", re.IGNORECASE)
 _CELLS_PER_PIECE = 2**14
 
 type Piece = Callable[[], tuple[Rows, Counter[str]]]
@@ -65,9 +68,24 @@ def divided(
 ) -> Region:
     if len(set(by)) < len(by):
         raise ValueError(f"by= repeats a name: {listing(by)}.")
-    if isinstance(new := with_index_columns(new), pd.DataFrame):
+    _refuse_area_as_effort(fit.design, new := with_index_columns(new), area)
+    if isinstance(new, pd.DataFrame):
         return _of_table(fit, new, area, by, with_places)
     return _of_layers(fit, new, area, by, with_places)
+
+
+def _refuse_area_as_effort(design: Design, cells: NewData, area: float | str | None) -> None:
+    """With a cell's own area in the offset, a prediction is already for the whole cell."""
+    sizes: Any = cells.get(area) if isinstance(area, str) else area
+    for name in (term.factor.column for term in design.all_terms if isinstance(term, Offset)):
+        if sizes is None or name not in cells or not (name == area or _AREA_NAME.search(name)):
+            continue
+        effort = cells[name]
+        if ((effort == sizes) & (effort != 1)).any():
+            raise ValueError(
+                f"The cells' area is also their {name!r}, which the model's offset reads, so it "
+                f"would count twice. Give the cells {name} = 1, and their area another name."
+            )
 
 
 def _model_times(design: Design) -> list[str]:

@@ -142,3 +142,13 @@ def test_a_year_that_lacks_rows_of_the_table_is_no_decline():
     cells = pd.DataFrame({"year": YEARS * 10, "x": np.repeat(range(10), 3), "y": 0})
     with pytest.raises(ValueError, match="area of 9 at one time and 10 at another"):
         bd.total(counts("C(year)"), cells[:-1], 1, by="year", **QUIET)
+
+
+@pytest.mark.parametrize("area", ["km2", 4])
+def test_a_cells_area_is_not_counted_again_as_its_effort(area):
+    table = survey().assign(km2=0.5)
+    fit = bd.GLM("n ~ depth + offset(log(km2))", family="poisson").fit(table, **SHORT)
+    with pytest.raises(ValueError, match="would count twice"):
+        bd.total(fit, table.assign(km2=4), area)
+    found = bd.total(fit, table.assign(km2=1), 4)["mean"]
+    assert found == pytest.approx(table["n"].sum() * 4 / 0.5, rel=0.03)
