@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
@@ -83,11 +84,18 @@ def label_key(value: Any) -> str:
     return str(int(label) if isinstance(label, bool) else label)
 
 
-def warn_of_like_labels(labels: Iterable[Any], column: str) -> None:
-    """Point out labels such as "Clay" and "clay ", which are most likely one category."""
-    keys = {label: str(label).strip().casefold() for label in labels}
+def like_labels(labels: Iterable[Any]) -> list[Any]:
+    """Labels such as "Clay", "clay " and "clay.", which are most likely one category."""
+    keys = {
+        label: unicodedata.normalize("NFKC", str(label)).strip().rstrip(".").casefold()
+        for label in labels
+    }
     counts = Counter(keys.values())
-    if alike := [label for label, key in keys.items() if counts[key] > 1]:
+    return [label for label, key in keys.items() if counts[key] > 1]
+
+
+def warn_of_like_labels(labels: Iterable[Any], column: str) -> None:
+    if alike := like_labels(labels):
         warn(
             f"In column {column!r}, {listing(alike)} differ only in case or spaces, yet count as "
             "different. Spell them alike if they are not."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesdm.support.frozen import FrozenMapping
-from bayesdm.support.labels import Label, label_key, listing, plain_label
+from bayesdm.support.labels import Label, label_key, like_labels, listing, plain_label
 from bayesdm.support.nodata import is_nodata_code
 
 # By trait, and then by species.
@@ -35,6 +35,7 @@ class TraitMatrix(NamedTuple):
 def as_traits(given: pd.DataFrame | Traits) -> Traits:
     """Plain data, without its gaps. A table names species in its index or its first column."""
     if isinstance(given, pd.DataFrame):
+        given = given.dropna(axis=1, how="all")
         if "species" in given:
             given = given.set_index("species")
         elif given.index.name is None and given.index.dtype.kind in "iu" and given.shape[1] > 1:
@@ -75,6 +76,11 @@ def trait_matrix(traits: Traits, species: Sequence[Label]) -> TraitMatrix:
             columns[name] = values.to_numpy(float) / values.std()
             continue
         levels = sorted(values.astype(str).unique())
+        if alike := like_labels(levels):
+            raise ValueError(
+                f"The trait {name!r} has {listing(alike)}, which look like one category. Spell "
+                "them alike, or give them names that differ more."
+            )
         categories.append(slice(len(columns), len(columns) + len(levels)))
         columns |= {f"{name}[{k}]": (values.astype(str) == k).to_numpy(float) for k in levels}
     matrix = np.reshape(list(columns.values()), (-1, len(keys))).T

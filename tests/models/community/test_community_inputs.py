@@ -63,6 +63,7 @@ def test_traits_are_matched_by_name_and_kept_in_the_specification():
         (TRAITS.rename(index={"plant_02": "Plant 02"}), "spelt 'Plant 02'"),
         (TRAITS.assign(leaf_size=[1, np.nan, 2, 3]), "'leaf_size' is missing for 'plant_02'"),
         (TRAITS.assign(leaf_size=["1", "2", "3", "?"]), "holds numbers, but also"),
+        (TRAITS.assign(light=["sun", "Sun.", "shade", "shade"]), "look like one category"),
         (TRAITS.assign(light="sun"), "the same 'light'"),
         (pd.concat([TRAITS, TRAITS[:1]]), "several rows for 'plant_01'"),
     ],
