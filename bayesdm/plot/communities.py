@@ -115,8 +115,10 @@ def ordination(
     for j in np.argsort(-lengths)[:named]:
         x, y = tips[:, j]
         ax.annotate("", (x, y), (0, 0), arrowprops={"arrowstyle": "->", "color": style.RED})
-        sides: Any = {"ha": "left" if x > 0 else "right", "va": "bottom" if y > 0 else "top"}
-        ax.text(x, y, layout.level_text(names[j]), fontsize=8, **sides)
+        # Names that run on from their arrows seldom cross each other.
+        angle = np.degrees(np.arctan2(y, x)) + (0 if x > 0 else 180)
+        place: Any = {"ha": "left" if x > 0 else "right", "va": "center", "rotation": angle}
+        ax.text(x, y, layout.level_text(names[j]), fontsize=8, rotation_mode="anchor", **place)
     ax.update_datalim(1.3 * tips.T)
     ax.autoscale_view()
     ax.set_aspect("equal", "datalim")
