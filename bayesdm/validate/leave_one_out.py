@@ -1,13 +1,14 @@
 """What a fit would have predicted for each training observation, had it not seen that one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from bayesdm.formula.design import Design
 from bayesdm.models.specification import Specification
@@ -26,6 +27,8 @@ from bayesdm.validate.scoring import Pairs, with_known_classes
 # Smoothing needs five weights in the tail, which is a fifth of the draws.
 _FEWEST_DRAWS = 25
 _HIGHEST_K = 0.7
+# Log weights that span less than this are safe, whatever the shape of their tail.
+_SAFE_SPAN = 0.2
 _MOST_CHAINS_IN_A_SHORT_REFIT = 2
 
 
@@ -119,27 +122,26 @@ def _reweighted(block: Observed, with_chances: bool) -> tuple[np.ndarray, ...]:
     log_density = block.log_density()
     powers = block.fit.family.fitting_weights(block.size, block.weights)
     log_likelihood = log_density if powers is None else log_density * powers[:, None]
-    log_weights, pareto_k = map(np.array, zip(*map(_smoothed, log_likelihood), strict=True))
+    log_weights, pareto_k = _smoothed(log_likelihood)
     return *_mixture(block, log_density, log_weights, with_chances), pareto_k
 
 
-def _smoothed(log_likelihood: np.ndarray) -> tuple[np.ndarray, float]:
-    """The log weights of the draws that take one observation out, and Pareto's k."""
+def _smoothed(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log weights of the draws that take each observation out, and Pareto's k."""
     from arviz_stats.base import array_stats
 
-    even = np.full(len(log_likelihood), -np.log(len(log_likelihood)))
-    if not np.isfinite(log_likelihood).all():
-        return even, np.inf
-    raw = -log_likelihood - logsumexp(-log_likelihood)
-    # Weights this even are safe whatever the shape of their tail, which rounding can spoil.
-    if np.ptp(log_likelihood) < 0.01:
-        return raw, 0.0
-    try:
-        with np.errstate(all="ignore"):
-            log_weights, pareto_k = array_stats.psislw(log_likelihood)
-    except ValueError:  # The largest weights are tied, so no tail can be fitted.
-        return raw, np.inf
-    return (log_weights, float(pareto_k)) if np.isfinite(pareto_k) else (raw, np.inf)
+    is_finite = np.isfinite(log_likelihood).all(axis=1)
+    log_likelihood = np.where(is_finite[:, None], log_likelihood, 0).astype(float)
+    log_weights = log_softmax(-log_likelihood, axis=1)
+    is_even = is_finite & (np.ptp(log_likelihood, axis=1) < _SAFE_SPAN)
+    pareto_k = np.where(is_even, 0.0, np.inf)
+    for row in np.flatnonzero(is_finite & ~is_even):
+        # It fails where the largest weights are tied, so that no tail can be fitted.
+        with suppress(ValueError), np.errstate(all="ignore"):
+            smoothed, k = array_stats.psislw(log_likelihood[row])
+            if np.isfinite(k):
+                log_weights[row], pareto_k[row] = smoothed, k
+    return log_weights, pareto_k
 
 
 def _mixture(
