@@ -10,8 +10,12 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from bayesdm.numeric.jit import FAST_MATH, elementwise, inner, kernel, reduction, subroutine
+from bayesdm.numeric.simd import pointers_to
 
 # The table of correlations ends at this many ranges.
 _TABLE_SIZE, _TABLE_END = 2**15, 8.0
@@ -262,10 +266,21 @@ def _multiply(target: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
         target[lane] = a[lane] * b[lane]
 
 
-@elementwise
-def _subtract_product(target: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
-    for p in range(len(target)):
-        target[p] -= a[p] * b[p]
+@intrinsic
+def _subtract_product(typing: Any, target: Any, a: Any, b: Any) -> Any:
+    """`target -= a * b` for a batch. As a loop, its checks for overlap would cost the most."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        batch, start = ir.VectorType(ir.DoubleType(), _BATCH), ir.IntType(64)(0)
+        pointers = [
+            pointers_to(context, builder, kind, array, start, batch, 1)[0]
+            for kind, array in zip(signature.args, args, strict=True)
+        ]
+        old, left, right = (builder.load(pointer, align=8) for pointer in pointers)
+        product = builder.fmul(left, right, flags=["contract"])
+        builder.store(builder.fsub(old, product, flags=["contract"]), pointers[0], align=8)
+
+    return types.void(target, a, b), generate
 
 
 def draw_waves(uniforms: np.ndarray, shape: Shape) -> np.ndarray:
