@@ -227,6 +227,6 @@ if __name__ == "__main__":
     replicates = int(sys.argv[1]) if sys.argv[1:] else 1000
     for case in sys.argv[2:] or (*CASES, *FIELD_CASES):
         is_field = case in FIELD_CASES
-        found = field_ranks(case, replicates, 5) if is_field else ranks(case, replicates, thin=60)
+        found = field_ranks(case, replicates, 25) if is_field else ranks(case, replicates, thin=60)
         chances = ", ".join(f"{name} p={uniformity(own):.3f}" for name, own in found.items())
         print(f"{case}: {chances}", flush=True)
