@@ -172,7 +172,7 @@ EVEN = np.linspace(0.01, 0.99, 40)
         ("y ~ a", 90 * (EVEN - 0.2).clip(0), "tweedie"),
         ("y ~ a", stats.lognorm.ppf(EVEN, 1.5), "generalised_gamma"),
         ("y ~ a", 100 * stats.beta.ppf(EVEN, 1.5, 4), "generalised_gamma"),
-        ("y ~ offset(log(a))", 50 + EVEN, "generalised_gamma"),
+        ("y ~ offset(log(a))", 50 + 30 * EVEN, "generalised_gamma"),
         ("y ~ offset(log(a))", 50 + np.arange(40), "negative_binomial"),
         ("cover ~ a", 99 * EVEN, "percent_cover"),
         ("cover ~ a", (100 * EVEN).round(), "percent_cover"),
@@ -185,6 +185,11 @@ def test_the_default_suits_the_response_and_says_so(formula, y, family):
     table = pd.DataFrame({formula.split()[0]: y, "a": np.arange(40) % 7 + 1})
     with pytest.warns(UserWarning, match=f"Give family='{family}' to confirm"):
         assert bd.GLM(formula).prepare(table).design.family.name == family
+
+
+def test_a_response_that_hardly_varies_is_not_multiplied_by_its_offset():
+    table = pd.DataFrame({"y": 50 + EVEN, "a": np.arange(40) % 7 + 1})
+    assert bd.GLM("y ~ offset(log(a))").prepare(table).design.family.name == "gaussian"
 
 
 @pytest.mark.parametrize(
