@@ -1,23 +1,19 @@
 """Symmetric matrices that are banded but for a few dense last rows, and their Cholesky factors.
 
-A `band` is (column, 1 + bandwidth), from the diagonal down, which is LAPACK's lower storage.
+A `band` is (column, 1 + bandwidth), from the diagonal down.
 The dense rows are a `border` (dense row, band column) and a square `corner`.
 """
 
-import ctypes
 import math
-from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from bayesdm.numeric.jit import FAST_MATH, kernel, reduction
+from bayesdm.samplers.additive.tiled_cholesky import factor_in_tiles
 
 # Up to this size, calling LAPACK takes longer than the factorising.
 _SMALL_CORNER = 32
-_NOT_DEFINITE = "The matrix is not positive definite."
 
 
 class BandCholesky(NamedTuple):
@@ -47,22 +43,17 @@ class Cholesky(NamedTuple):
 
 
 def factor_band(band: np.ndarray, border: np.ndarray) -> BandCholesky:
-    """Overwrites both. Raises `LinAlgError` unless the band is positive definite."""
-    size, width = band.shape
-    if width == 1:
-        np.sqrt(band, out=band)
+    """Overwrites both."""
+    if band.shape[1] == 1:
+        border /= np.sqrt(band, out=band).T
     else:
-        numbers = [ctypes.c_int(value) for value in (size, width - 1, width, 0)]
-        columns, bandwidth, stride, failure = map(ctypes.byref, numbers)
-        _lapack_banded_cholesky()(b"L", columns, bandwidth, band.ctypes.data, stride, failure)
-        if numbers[-1].value:
-            raise np.linalg.LinAlgError(_NOT_DEFINITE)
-    log_determinant = _finish_band(band, border)
+        factor_in_tiles(band, border)
+    log_determinant = float(np.log(band[:, 0]).sum())
     return BandCholesky(band, border, border @ border.T, log_determinant)
 
 
 def factor_corner(banded: BandCholesky, corner: np.ndarray) -> Cholesky:
-    """Only the corner's lower triangle is read."""
+    """Reads the corner's lower triangle. Raises `LinAlgError` unless all is positive definite."""
     lower = corner - banded.border_gram
     if len(lower) <= _SMALL_CORNER:
         log_determinant = _small_cholesky(lower)
@@ -71,15 +62,8 @@ def factor_corner(banded: BandCholesky, corner: np.ndarray) -> Cholesky:
         log_determinant = float(np.log(lower.diagonal()).sum())
     log_determinant += banded.log_determinant
     if not math.isfinite(log_determinant):
-        raise np.linalg.LinAlgError(_NOT_DEFINITE)
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
     return Cholesky(banded, lower, log_determinant)
-
-
-@cache
-def _lapack_banded_cholesky() -> Callable[..., None]:
-    """`scipy.linalg.cholesky_banded` would hold the GIL, and so stall the other chains."""
-    address = get_cython_function_address("scipy.linalg.cython_lapack", "dpbtrf")
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)(address)
 
 
 @kernel
@@ -127,15 +111,20 @@ def _solve_band(band: np.ndarray, x: np.ndarray) -> None:
             _subtract_multiple(x[j + 1 : min(j + width, size)], x[j], band[j, 1:])
 
 
-@kernel(fastmath=FAST_MATH)
-def _finish_band(band: np.ndarray, border: np.ndarray) -> float:
-    """Given the band's factor, turn the border into its own. Returns the log determinant."""
-    for i in range(len(border)):
-        _solve_band(band, border[i])
-    log_determinant = 0.0
-    for j in range(len(band)):
-        log_determinant += math.log(band[j, 0])
-    return log_determinant
+@reduction
+def _solve_band_transposed(band: np.ndarray, x: np.ndarray) -> None:
+    """The four newest values stay in registers: reading them back as a vector would stall."""
+    size, width = band.shape
+    a = b = c = d = 0.0
+    for j in range(size - 1, -1, -1):
+        column = band[j]
+        if width > 4:
+            far = x[j] - _dot(column[5:], x[j + 5 : min(j + width, size)])
+            rest = far - column[4] * d - column[3] * c - column[2] * b - column[1] * a
+        else:
+            rest = x[j] - _dot(column[1:], x[j + 1 : min(j + width, size)])
+        a, b, c, d = rest / column[0], a, b, c
+        x[j] = a
 
 
 @kernel(fastmath=FAST_MATH)
@@ -164,15 +153,12 @@ def _solve(band: np.ndarray, border: np.ndarray, corner: np.ndarray, b: np.ndarr
 def _solve_transposed(
     band: np.ndarray, border: np.ndarray, corner: np.ndarray, b: np.ndarray
 ) -> np.ndarray:
-    x, (size, width) = b.copy(), band.shape
+    x, size = b.copy(), len(band)
     for i in range(len(corner) - 1, -1, -1):
         x[size + i] /= corner[i, i]
         _subtract_multiple(x[size : size + i], x[size + i], corner[i])
         _subtract_multiple(x[:size], x[size + i], border[i])
-    for j in range(size - 1, -1, -1):
-        if width > 1:
-            x[j] -= _dot(band[j, 1:], x[j + 1 : min(j + width, size)])
-        x[j] /= band[j, 0]
+    _solve_band_transposed(band, x)
     return x
 
 
