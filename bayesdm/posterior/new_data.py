@@ -1,7 +1,7 @@
 """The table or layers that an analysis is given, with its times and groups as columns."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ YEAR_NAME = re.compile(r"((survey|sampl(e|ing)|obs|observation)[_. ]?|f)?(years?
 _TIME_WORD = re.compile(
     r"(?<![a-z])(f?year|yr|month|week|day|doy|date|time|season|period|cruise)s?(?![a-z])", re.I
 )
+_YEARLY_WORD = re.compile(r"(?<![a-z])(f?year|yr|period|cruise)", re.I)
 _PLACE_WORD = re.compile("plot|site|station|cell|route|transect", re.I)
 _CALENDAR_YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _WITH_YEAR = re.compile(r"(.*\D)?(19|20)\d\d(\D.*)?")
@@ -92,7 +93,33 @@ def _with_calendar[D: NewData](design: Design, new: D) -> D:
         if name not in new.variables and (has_years or time_gives(new, name)):
             part = time.dt.month if name.lower() == "month" else years_of(time) // 1
             parts[name] = part.variable.to_base_variable()
+            _require_like_years(design, name, part.to_numpy())
     return new.assign(parts)
+
+
+def _require_like_years(design: Design, name: str, times: np.ndarray) -> None:
+    """Years that were fitted as 18, 1 or "2018/19" would all pass for new ones."""
+    predictor = next((p for p in design.predictors if p.name == name), None)
+    fitted: Sequence[Any] = _group_labels(design, name)
+    if predictor:
+        fitted = predictor.levels or [int(predictor.low), int(predictor.high)]
+        if not predictor.levels and ((predictor.low <= times) & (times <= predictor.high)).any():
+            return
+    if len(fitted) and _has_year(fitted) != _has_year(times.flat):
+        raise ValueError(
+            f"The model's {name!r} has values such as {listing(fitted, 3)}, but the layers' times "
+            f"give {listing(times.flat, 3)}. Fit it as the layers have it, or give them a "
+            f"variable {name!r} with its value at each time."
+        )
+
+
+def _has_year(labels: Iterable[Any]) -> bool:
+    return any(re.fullmatch(r"-?\d{4,}", label_key(label)) for label in labels)
+
+
+def are_years(name: str, labels: Iterable[Any]) -> bool:
+    """Whether these are all calendar years. Places may have numbers like them."""
+    return _are_like(name, labels, _CALENDAR_YEAR)
 
 
 def over_region[D: NewData](design: Design, new: D, options: Options) -> D:
@@ -131,6 +158,7 @@ def is_time(design: Design, name: str) -> bool:
 def require_yearly_groups(design: Design, new: NewData) -> None:
     """Refuse a series if the years differ only by groups that `new` does not give."""
     dated = {name for name in design.group_columns if _has_labels_like(design, name, _WITH_YEAR)}
+    dated |= set(filter(_YEARLY_WORD.search, design.group_columns))
     terms = [t for t in design.all_terms if isinstance(t, Grouped) and dated & set(t.columns)]
     lacking = [[name for name in term.columns if name not in new] for term in terms]
     if terms and all(lacking) and not any(is_time(design, name) for name in design.needed_columns):
@@ -141,10 +169,18 @@ def require_yearly_groups(design: Design, new: NewData) -> None:
 
 
 def _has_labels_like(design: Design, column: str, pattern: re.Pattern[str]) -> bool:
-    """Whether a column is a grouping whose labels all match. Places may have numbers like years."""
+    """Whether a column is a grouping whose labels all match."""
+    return _are_like(column, _group_labels(design, column), pattern)
+
+
+def _group_labels(design: Design, column: str) -> list[Any]:
     terms = (t for t in design.all_terms if isinstance(t, Grouped) and column in t.columns)
-    labels = [label_key(label) for term in terms for label in term.labels_in(column)]
-    return bool(labels) and not _PLACE_WORD.search(column) and all(map(pattern.fullmatch, labels))
+    return [label for term in terms for label in term.labels_in(column)]
+
+
+def _are_like(name: str, labels: Iterable[Any], pattern: re.Pattern[str]) -> bool:
+    keys = list(map(label_key, labels))
+    return bool(keys) and not _PLACE_WORD.search(name) and all(map(pattern.fullmatch, keys))
 
 
 def with_group[D: NewData](design: Design, new: D, group: Any) -> D:

@@ -77,6 +77,21 @@ def require_usual_gaps(
             )
 
 
+def refuse_mask_of_zeros(design: Design, layers: xr.Dataset, areas: xr.Variable) -> None:
+    """Refuse to sum the whole rectangle if a layer of ones and zeros may be meant as the region."""
+    predictors = maps_among(layers, design.names).values()
+    if not all(map(_is_uniform, predictors)) or areas.isnull().any():
+        return
+    read = {*design.needed_columns, *design.optional_columns}
+    for name, layer in maps_among(layers, (str(n) for n in layers if n not in read)).items():
+        if layer.isin([0, 1]).all() and not _is_uniform(layer):
+            raise ValueError(
+                f"The model reads no map, so every cell would be summed, but {name!r} looks like a "
+                "mask. If it is one, set it to NaN outside the region. If not, give area= a layer "
+                "of the cells' areas."
+            )
+
+
 def _footprint(layer: xr.DataArray) -> xr.DataArray:
     return layer.notnull().any(extra_dims(layer)).reset_coords(drop=True)
 

@@ -36,13 +36,20 @@ from bayesdm.posterior.new_data import (
     with_index_columns,
     with_times,
 )
-from bayesdm.posterior.region import cell_areas, require_usual_gaps
+from bayesdm.posterior.region import (
+    NEGLIGIBLE_SHARE,
+    cell_areas,
+    refuse_mask_of_zeros,
+    require_usual_gaps,
+)
 from bayesdm.support.labels import label_coordinate, layer_levels, listing, require_names
 from bayesdm.support.times import as_times
 
 # The names in `Rows.extra`, which no column of a user's is likely to have.
 AREA, EAST, NORTH = "area of the cell", "east of the cell", "north of the cell"
 _AREA_NAME = re.compile(r"area|km[2²]", re.IGNORECASE)
+# A cell's area on the ground differs by up to this share from the one that its sides give.
+_MOST_DISTORTION = 0.02
 _CELLS_PER_PIECE = 2**14
 
 type Piece = Callable[[], tuple[Rows, Counter[str]]]
@@ -68,23 +75,24 @@ def divided(
 ) -> Region:
     if len(set(by)) < len(by):
         raise ValueError(f"by= repeats a name: {listing(by)}.")
-    _refuse_area_as_effort(fit.design, new := with_index_columns(new), area)
-    if isinstance(new, pd.DataFrame):
+    if isinstance(new := with_index_columns(new), pd.DataFrame):
         return _of_table(fit, new, area, by, with_places)
     return _of_layers(fit, new, area, by, with_places)
 
 
-def _refuse_area_as_effort(design: Design, cells: NewData, area: float | str | None) -> None:
+def _refuse_area_as_effort(design: Design, cells: NewData, area: Any, sizes: Any) -> None:
     """With a cell's own area in the offset, a prediction is already for the whole cell."""
-    sizes: Any = cells.get(area) if isinstance(area, str) else area
-    for name in (term.factor.column for term in design.all_terms if isinstance(term, Offset)):
-        if sizes is None or name not in cells or not (name == area or _AREA_NAME.search(name)):
+    for factor in (term.factor for term in design.all_terms if isinstance(term, Offset)):
+        name = factor.column
+        if name not in cells or not (name == area or _AREA_NAME.search(name)):
             continue
-        effort = cells[name]
-        if ((effort == sizes) & (effort != 1)).any():
+        is_logged = factor.is_bare and name != area
+        effort: Any = np.exp(cells[name]) if is_logged else cells[name]
+        if ((abs(effort / sizes - 1) < _MOST_DISTORTION) & (effort != 1)).any():
             raise ValueError(
                 f"The cells' area is also their {name!r}, which the model's offset reads, so it "
-                f"would count twice. Give the cells {name} = 1, and their area another name."
+                f"would count twice. Give the cells {name} = {0 if is_logged else 1}, and their "
+                "area another name."
             )
 
 
@@ -129,6 +137,8 @@ def _of_table(
     extra: dict[str, Any] = {AREA: encode_numbers(cells[area]) if isinstance(area, str) else area}
     if table.empty or np.isnan(extra[AREA]).any() or table[own].isna().any(axis=None):
         raise ValueError("The table is empty, or a row lacks its area or by. Fill or drop it.")
+    _refuse_area_as_effort(fit.design, cells, area, extra[AREA])
+    _refuse_unread_gaps(fit.design, cells)
     crs = None
     if with_places:
         extra[EAST], extra[NORTH], crs = _table_places(fit.design, cells)
@@ -182,9 +192,25 @@ def _table_places(design: Design, table: pd.DataFrame) -> tuple[np.ndarray, np.n
     return x, y, crs or (parse_crs(design.crs) if has_fitted_columns and design.crs else None)
 
 
+def _refuse_unread_gaps(design: Design, cells: pd.DataFrame) -> None:
+    """A table made from a raster has rows for the land, which only a predictor's gaps leave out."""
+    mapped = set(design.names) - {*_model_times(design), *coordinate_columns(cells)}
+    if any(name in cells and cells[name].nunique(dropna=False) > 1 for name in mapped):
+        return
+    read = [*design.needed_columns, *design.optional_columns]
+    gaps = cells.drop(columns=read, errors="ignore").select_dtypes("floating").isna().mean()
+    if len(gaps := gaps[gaps.between(NEGLIGIBLE_SHARE, 1, "neither")]):
+        raise ValueError(
+            f"The model reads no map, so every row would be summed, but {gaps.idxmax()!r} is "
+            f"missing in {gaps.max():.0%} of them. Drop those rows if they lie outside the region, "
+            "or else drop that column."
+        )
+
+
 def _refuse_repeated_cells(design: Design, part: pd.DataFrame, area: float | str) -> None:
     """Refuse to add up the copies of a grid, as when it is given once for each year."""
-    if not (places := list(coordinate_columns(part))) or not mostly_repeats(part, places):
+    places = list(coordinate_columns(part)) or _copied_columns(design, part)
+    if not places or not mostly_repeats(part, places):
         return
     for name in (name for name in part if is_time(design, str(name))):
         if mostly_repeats(part[[*places, name]].drop_duplicates(), places):
@@ -204,6 +230,21 @@ def _refuse_repeated_cells(design: Design, part: pd.DataFrame, area: float | str
         )
 
 
+def _copied_columns(design: Design, part: pd.DataFrame) -> list[Any]:
+    """The columns that tell cells apart, and have the same values at each of the model's times."""
+    for time in (name for name in _model_times(design) if name in part):
+        if (
+            len(counts := part[time].value_counts()) > 1
+            and (counts * len(counts) == len(part)).all()
+        ):
+            numbers = part.sort_values(time).select_dtypes("number")
+            values = numbers.to_numpy(float, na_value=0).reshape(len(counts), counts.iloc[0], -1)
+            values = np.sort(values, axis=1)
+            is_copied = (values == values[0]).all(axis=(0, 1)) & (np.ptp(values[0], axis=0) > 0)
+            return list(numbers.columns[is_copied])
+    return []
+
+
 def mostly_repeats(table: pd.DataFrame, columns: Sequence[Any]) -> bool:
     """Whether most rows have the same values in these columns as some other row."""
     return bool(table.duplicated(list(columns), keep=False).mean() > 0.5)
@@ -221,6 +262,8 @@ def _of_layers(
         # Finding the region reads every time of the layers, which must not be redone for each.
         areas = areas.compute() if extra_dims(layers) or by else areas
         require_usual_gaps(design, fit.rows, layers, areas)
+        refuse_mask_of_zeros(design, layers.drop_vars(by, errors="ignore"), areas)
+    _refuse_area_as_effort(design, layers, area, areas)
     given = _with_dimensions(fit, _with_own_group(fit, layers.assign({AREA: areas})), by)
     layers = over_region(design, given, options.replace(group=None))
     strata = {name: _codes(layers[name]) for name in by if name not in layers.dims}

@@ -13,7 +13,13 @@ from bayesdm.formula.rows import Rows
 from bayesdm.geo.coordinates import coordinate_columns
 from bayesdm.posterior.blocks import row_blocks
 from bayesdm.posterior.fit import Fit
-from bayesdm.posterior.new_data import NewData, as_new_data, is_time, require_yearly_groups
+from bayesdm.posterior.new_data import (
+    NewData,
+    are_years,
+    as_new_data,
+    is_time,
+    require_yearly_groups,
+)
 from bayesdm.posterior.observations import observed_kind
 from bayesdm.posterior.profiles import Bands, mean_longitude, turns_towards
 from bayesdm.posterior.region import AREA_REMEDY, NEGLIGIBLE_SHARE
@@ -66,6 +72,8 @@ def summed(
     if clash := {"chain", "draw", "sample", "axis", "quantile", "area"} & {*region.template.dims}:
         raise ValueError(f"The result has its own {clash.pop()!r}. Rename that column or layer.")
     times = [dim for dim in region.template.dims if is_time(fit.design, str(dim))]
+    steps = (dim for dim in region.template.dims if dim not in names)
+    times = times or [dim for dim in steps if are_years(str(dim), region.template[dim].values)]
     if fit.options.include_group and any(region.template.sizes[dim] > 1 for dim in times):
         require_yearly_groups(fit.design, region.cells)
     sums = _Pass(fit, region, np.asarray(shares, float)).run()

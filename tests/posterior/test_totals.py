@@ -152,3 +152,49 @@ def test_a_cells_area_is_not_counted_again_as_its_effort(area):
         bd.total(fit, table.assign(km2=4), area)
     found = bd.total(fit, table.assign(km2=1), 4)["mean"]
     assert found == pytest.approx(table["n"].sum() * 4 / 0.5, rel=0.03)
+
+
+@pytest.mark.parametrize("terms", ["year", "C(year)", "(1|year)"])
+def test_years_that_were_fitted_in_another_form_are_refused(terms):
+    table, layers = survey().assign(year=lambda rows: rows["year"] - 2000), coast(YEARS)[["depth"]]
+    fit = bd.GLM(f"n ~ {terms}", family="poisson").fit(table, **SHORT)
+    for analysis in (bd.total, bd.predict):
+        with pytest.raises(ValueError, match="the layers' times give 2001"):
+            analysis(fit, layers, **QUIET)
+    index = bd.total(fit, layers.assign(year=("time", [1, 2, 3])), 1 / 12, **QUIET)["mean"]
+    np.testing.assert_allclose(index, table.groupby("year")["n"].mean(), 0.15)
+
+
+def test_a_series_needs_its_years_whatever_they_are_called():
+    table, layers = (
+        survey().assign(year_c=lambda rows: rows["year"] - 2002),
+        coast(YEARS)[["depth"]],
+    )
+    centred = bd.GLM("n ~ (1|year_c)", family="poisson").fit(table, **SHORT)
+    for fit, new in ((centred, layers), (counts("(1|year)"), layers.rename(time="step"))):
+        with pytest.raises(ValueError, match="the cells have no 'year"):
+            bd.total(fit, new, 1, **QUIET)
+
+
+def test_years_of_a_grid_without_coordinates_are_not_added_up():
+    cells = pd.DataFrame({"depth": [1.2, 1.2, 1.7] * 3, "year": np.repeat(YEARS, 3)})
+    with pytest.raises(ValueError, match="Put 'year' in by="):
+        bd.total(counts("C(year)"), cells, 1, **QUIET)
+
+
+def test_land_in_a_mask_or_in_a_table_is_not_summed():
+    fit, sea = counts("C(year)"), coast()["depth"].notnull().to_dataset(name="sea")
+    with pytest.raises(ValueError, match="'sea' looks like a mask"):
+        bd.total(fit, sea, 1, "year", **QUIET)
+    assert (bd.total(fit, 1 * sea, 1, ["year", "sea"], **QUIET)["area"] == 12).all()
+    with pytest.raises(ValueError, match="'depth' is missing in 50%"):
+        bd.total(fit, coast().to_dataframe(), 1, "year", **QUIET)
+
+
+def test_nor_is_the_area_counted_twice_on_layers_or_as_a_log():
+    table, sea = survey().assign(km2=0.5, log_km2=np.log(0.5)), coast()[["depth"]]
+    sea = sea.assign(km2=12_300, log_km2=np.log(12_300))
+    for offset in ("log(km2)", "log_km2"):
+        fit = bd.GLM(f"n ~ offset({offset})", family="poisson").fit(table, **SHORT)
+        with pytest.raises(ValueError, match="would count twice"):
+            bd.total(fit, sea, **QUIET)
