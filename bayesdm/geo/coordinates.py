@@ -58,6 +58,8 @@ def point_coordinates(
         decimal = ","
     east, north = coordinate_numbers(table, columns, decimal)
     if crs is not None and crs.is_geographic:
+        east = _with_minutes(east, table, columns[0], decimal)
+        north = _with_minutes(north, table, columns[1], decimal)
         east, north = (
             _in_hemispheres(values, table, *hemisphere)
             for values, hemisphere in zip((east, north), _HEMISPHERES, strict=True)
@@ -65,6 +67,15 @@ def point_coordinates(
     elif not declared:
         _refuse_several_zones(table, columns[0])
     return _signed(table[columns[0]], east), _signed(table[columns[1]], north), crs
+
+
+def with_epsg_codes(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with a column of each row's CRS, if it has one of their EPSG codes."""
+    name = find_column(table, ["epsg", "epsgcode", "srid"])
+    if name is None or CRS_COLUMN in table or any(map(names_degrees, table)):
+        return table
+    codes = table[name].astype("str").str.extract(r"(\d{4,})")[0]
+    return table.assign(**{CRS_COLUMN: "EPSG:" + codes})
 
 
 def coordinate_columns(
@@ -149,6 +160,27 @@ def _from_several_crs(
 def _has_comma(table: pd.DataFrame) -> bool:
     texts = table.select_dtypes(exclude="number").astype(str)
     return any("," in column.str.cat() for _, column in texts.items())
+
+
+def _with_minutes(
+    degrees: np.ndarray, table: pd.DataFrame, column: Any, decimal: str | None
+) -> np.ndarray:
+    """Add the minutes and seconds that whole degrees have in columns such as lat_min."""
+    stem = column_key(column)
+    minutes, seconds, maximum = (
+        find_column(table, [stem + unit for unit in units])
+        for units in (["min", "mins", "minutes"], ["sec", "secs", "seconds"], ["max"])
+    )
+    if minutes is None or maximum is not None or (degrees % 1 > 0).any():
+        return degrees
+    if (degrees == 0).any() and (degrees < 0).any():
+        raise ValueError(
+            f"Where {column!r} is 0, the minutes in {minutes!r} could lie on either side of it. "
+            "Give decimal degrees in one column."
+        )
+    parts = np.abs(coordinate_numbers(table, [minutes, *filter(None, [seconds])], decimal))
+    fraction = parts[0] / 60 + np.nansum(parts[1:], axis=0) / 3600
+    return degrees + np.copysign(fraction, degrees)
 
 
 def _signed(column: pd.Series, values: np.ndarray) -> np.ndarray:

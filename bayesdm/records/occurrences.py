@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesdm.geo.coordinates import CRS_COLUMN, crs_column, point_coordinates
+from bayesdm.geo.coordinates import CRS_COLUMN, crs_column, point_coordinates, with_epsg_codes
 from bayesdm.records import status
 from bayesdm.records.meaning import AREA_COLUMN, with_meaning
 from bayesdm.records.quality import UNCERTAINTY_COLUMN, not_wild, uncertainty_km
@@ -95,7 +95,7 @@ def read_occurrences(
     if source.empty:
         raise ValueError("The table of records is empty.")
     table = source.reset_index(drop=True)
-    east, north, crs = point_coordinates(table, x, y, crs, decimal)
+    east, north, crs = point_coordinates(with_epsg_codes(table), x, y, crs, decimal)
     records = pd.DataFrame({"x": east, "y": north})
     reasons, is_background = _read_status(table, records, presence, keep, decimal)
     year_column = find_column(table, ["year"]) if year in (None, True) else _named(table, year)
@@ -161,6 +161,8 @@ def _read_status(
     elif not name:
         others = table.drop(columns=[*carried, "x", "y"], errors="ignore")
         status.check_for_unread_survey(others[~reasons["recorded as absent"]])
+        unread = table.drop(columns=list(table.attrs.get("bookkeeping", ())), errors="ignore")
+        status.refuse_amounts_of_zero(unread[~reasons["recorded as absent"]])
     return reasons, is_background
 
 

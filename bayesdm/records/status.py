@@ -28,7 +28,20 @@ _PRESENCE_NAMES = ["presence", "present", "presenceabsence", "presabs", "pres", 
 _PRESENCE_NAMES += ["occurrence", "occupied", "detected", "detection", "speciesobserved", "prab"]
 _STATUS_NAMES = ["occurrencestatus", "individualcount", "observationcount", "count", "abundance"]
 _STATUS_NAMES += ["organismquantity", "howmany", "numberofindividuals"]
-_UNCONFIRMED = ["doubtful", "excluded"]  # in GBIF's vocabulary for occurrenceStatus
+_AMOUNT = re.compile(
+    r"(total|n|no|num|number)?(of)?(counts?|abundance|individuals|indiv|specimens|caught|seen"
+    r"|catch|cpue|density|biomass|quantity)(weight|wt|kg|rate)?|n|num|number|(species)?total|kg"
+)
+# Columns of Darwin Core, the NBN Atlas, OBIS and eBird, and their values for a doubted record.
+_DOUBTS = [
+    (["occurrencestatus"], "doubtful|excluded"),
+    (
+        ["identificationverificationstatus", "verificationstatus"],
+        "(not accepted|rejected|(considered )?incorrect).*",
+    ),
+    (["dropped"], "|".join(YES)),
+    (["approved"], "|".join(NO)),
+]
 _ROUGH_COUNT = re.compile(r"(>=?|~|ca?\.?)? ?[1-9]\d*(\+| ?- ?\d+)?")  # such as >10, 50+ or 2-5
 # In a column with such a name, it is the ones that are no presences.
 _BACKGROUND_FLAG = re.compile(r"(is)?(pseudo(abs[a-z]*)?|background|bg)(point)?")
@@ -152,7 +165,7 @@ def recorded_absent(table: pd.DataFrame) -> np.ndarray:
     absent = np.zeros(len(table), bool)
     for name, column in table.items():
         if column_key(name) in _STATUS_NAMES:
-            absent |= has_word(column, ABSENT - {"a", "f", "n"})
+            absent |= has_word(column, ABSENT - {"a", "f", "n"} | {"extinct", "extirpated"})
         elif _ABSENCE_FLAG.fullmatch(column_key(name)):
             absent |= has_word(column, YES)
     return absent
@@ -160,10 +173,22 @@ def recorded_absent(table: pd.DataFrame) -> np.ndarray:
 
 def unconfirmed(table: pd.DataFrame) -> np.ndarray:
     """The records that their publisher doubts, or has found to be mistaken."""
-    flags = [
-        has_word(table[name], _UNCONFIRMED) for name in columns_called(table, ["occurrencestatus"])
-    ]
-    return np.any([np.zeros(len(table), bool), *flags], axis=0)
+    flagged = np.zeros(len(table), bool)
+    for names, pattern in _DOUBTS:
+        for name in columns_called(table, names):
+            words = [word for word in distinct_words(table[name]) if re.fullmatch(pattern, word)]
+            flagged |= has_word(table[name], words)
+    return flagged
+
+
+def refuse_amounts_of_zero(table: pd.DataFrame) -> None:
+    """The empty tows of a survey would pass for presences."""
+    for name, column in table.items():
+        if _AMOUNT.fullmatch(column_key(name)) and (zeros := has_word(column, ["0"]).sum()) > 1:
+            raise ValueError(
+                f"The records may be a survey: {name!r} is 0 in {zeros:,} rows. If those are "
+                f"absences, pass presence={name!r}; if every record is a presence, presence=False."
+            )
 
 
 def check_for_unread_survey(table: pd.DataFrame) -> None:

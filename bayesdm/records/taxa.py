@@ -12,10 +12,11 @@ from bayesdm.support.columns import find_column
 from bayesdm.support.labels import label_key, listing, require_names
 
 _COLUMN_NAMES = ["species", "spid", "speciesname", "scientificname", "taxon", "taxonname"]
-# A genus, perhaps a subgenus in brackets, an epithet, and the rest.
+_COLUMN_NAMES += ["sciname", "latinname", "binomial", "speciescode", "sppcode", "spp", "commonname"]
+# A genus, perhaps a subgenus in brackets or the mark of a named hybrid, an epithet, and the rest.
 _BINOMIAL = re.compile(
-    r"([A-Z][a-zë]+)([ _])(?:\([A-Z][a-z]*\.?\)\2)?(?!(?:spp?|cf|aff|x)(?:[ _]|$))([a-z][a-zë-]+)"
-    r"(?:\2(.+))?"
+    r"([A-Z][a-zë]+)([ _])(?:\([A-Z][a-z]*\.?\)\2|x\2|\N{MULTIPLICATION SIGN}\2?)?"
+    r"(?!(?:spp?|cf|aff|x)(?:[ _]|$))([a-z][a-zë-]+)(?:\2(.+))?"
 )
 _RANK = r"(?:subsp|ssp|var|subvar|f|forma)[. _]+"
 _PARTICLE = r"(?:d['\u2019]|(?:d[aeiu]|de[lnr]|della|dos|l[ae]|te[nr]|v[ao]n)[ _])"
@@ -63,7 +64,7 @@ def species_names(column: pd.Series, wanted: Sequence[str] = ()) -> pd.Series:
 
 def _key(name: str) -> str:
     """What spellings of one name share. In a code of one word, case may matter."""
-    spaced = name.replace("_", " ")
+    spaced = name.replace("_", " ").replace("ë", "e")
     return spaced.casefold() if " " in spaced else name
 
 
@@ -86,9 +87,10 @@ def other_species(
     table: pd.DataFrame, species: str | Sequence[str] | None, is_background: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The rows that are not of the species asked for, by reason."""
+    column = species_column(table)
+    _refuse_shared_epithets(table, column)
     if isinstance(species, str) and species == "all":
         return {}
-    column = species_column(table)
     if column is None and species is None:
         return {}
     if column is None:
@@ -114,3 +116,16 @@ def other_species(
         "no species": names.isna().to_numpy() & ~is_shared,
         "another species": ~names.isin(wanted).to_numpy() & ~is_shared,
     }
+
+
+def _refuse_shared_epithets(table: pd.DataFrame, column: Any) -> None:
+    """Abies alba and Salix alba would be one species."""
+    if column is None or (genus := find_column(table, ["genus"])) is None:
+        return
+    pairs = table[[column, genus]].dropna().drop_duplicates().astype(str)
+    epithets = pairs[column][pairs[column].str.fullmatch(r"[a-z-]{4,}")]
+    if len(shared := epithets[epithets.duplicated()]):
+        raise ValueError(
+            f"Column {column!r} holds epithets alone, and {shared.iloc[0]!r} is in several genera. "
+            "Put the genus before each."
+        )

@@ -23,12 +23,20 @@ def years_in(column: pd.Series) -> pd.Series:
         column = column.map({text: _number_in(str(text).strip()) for text in texts})
     numbers = np.floor(column.astype(float))
     numbers = numbers.mask(is_nodata_code(numbers.to_numpy()))
-    years = numbers.mask(numbers > 10_000_000, numbers // 10_000)  # as in 20190314
+    is_date = (numbers > 10_000_000) & (numbers % 10_000 <= 1231)  # as in 20190314
+    years = numbers.mask(is_date, numbers // 10_000)
     if "date" in str(column.name).lower():
         days = numbers.where(numbers.between(10_000, 100_000))  # as a spreadsheet counts them
         dates = pd.to_datetime(days, unit="D", origin=_SPREADSHEET_ORIGIN)
         years = years.mask(days.notna(), years_in(dates))
-    return years
+    if "year" in str(column.name).lower():  # They may be years before the present.
+        return years
+    if len(odd := numbers[years > 9999]) > years.count() / 2:
+        raise ValueError(
+            f"Column {column.name!r} has numbers such as {odd.iloc[0]:.0f}, which show no year. "
+            "Write them as years, or as dates such as 2019-03-14."
+        )
+    return years.mask(years > 9999)
 
 
 def _number_in(text: str) -> float:

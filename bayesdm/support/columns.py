@@ -30,7 +30,7 @@ PLANE_NAMES = [
 
 def column_key(name: Any) -> str:
     """A column's name without case, punctuation, or a unit as in 'Longitude (deg)' or lat_dd."""
-    bare = re.sub(r"\(.*\)|\[.*\]|[\W_]", "", str(name).lower())
+    bare = re.sub(r"^dwc[:._]|\(.*\)|\[.*\]|[\W_]", "", str(name).lower())
     return re.sub(r"(?<=...)(dd|deg|degrees|dec|decimal|wgs84)$", "", bare)
 
 

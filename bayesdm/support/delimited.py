@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, Any, NamedTuple, Self
 
 import pandas as pd
@@ -53,6 +53,8 @@ def read_delimited(
     """The header, and the rows below it in numbered columns."""
     lines = list(islice(file, LINES_TO_JUDGE_BY))
     layout = _best_layout(lines, file_name)
+    if layout.delimiter == " ":
+        _refuse_blank_cells(chain(lines, file), layout, file_name)
     if _has_row_names(layout, lines):
         layout = layout._replace(header=["", *layout.header])
     as_text = [position for position, name in enumerate(layout.header) if name.strip() in labels]
@@ -84,6 +86,16 @@ def read_rows(
         low_memory=False,
         **_quoting(layout.quote),
     )
+
+
+def _refuse_blank_cells(lines: Iterable[str], layout: TextLayout, file_name: str) -> None:
+    """Between spaces a blank cell vanishes, and the cells after it move one column to the left."""
+    for number, line in islice(enumerate(lines, 1), layout.lines_before_data, None):
+        if re.search(r"(^| ) \S", line) and len(line.split()) < len(layout.header):
+            raise ValueError(
+                f"Line {number} of {file_name} lacks a cell, and spaces do not show which. Write "
+                "NA for a missing value, or save the table as CSV."
+            )
 
 
 def _has_row_names(layout: TextLayout, lines: list[str]) -> bool:

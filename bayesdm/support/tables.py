@@ -7,6 +7,7 @@ import os
 import re
 import zipfile
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,14 @@ from bayesdm.support.headers import (
     refuse_table_above,
     with_header,
 )
-from bayesdm.support.labels import label_key, require_names
+from bayesdm.support.labels import label_key, listing, require_names
 from bayesdm.support.numbers import PLACEHOLDERS, with_numbers
 from bayesdm.support.stacked import one_table, refuse_record_as_header, without_units
 
 _VECTOR_SUFFIXES = {".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml"}
+_UNREAD_SUFFIXES = {".xls", ".ods", ".tar", ".tgz", ".bz2", ".rds", ".rda", ".rdata", ".parquet"}
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?", re.IGNORECASE)
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|(sum|mean|average):?", re.IGNORECASE)
 
 
 def read_table(
@@ -82,7 +86,7 @@ def read_cells(
     suffix = path.suffix.lower()
     if suffix in _VECTOR_SUFFIXES:
         return read_features(path, sheet)
-    if suffix in (".xls", ".ods"):
+    if suffix in _UNREAD_SUFFIXES or path.name.lower().endswith(".tar.gz"):
         raise ValueError(f"{path.name} is in a format that is not read. Save it as .xlsx or .csv.")
 
     def read_text(stream: Any, part: str | None) -> pd.DataFrame:
@@ -149,15 +153,32 @@ def read_features(path: str | os.PathLike[str], layer: str | None = None) -> Any
 
 
 def _read_sheet(path: Path, sheet: str | None) -> tuple[list[str], pd.DataFrame]:
-    with pd.ExcelFile(path, engine="openpyxl") as book:
+    # openpyxl says which cells are merged only in a mode that takes far more memory.
+    with zipfile.ZipFile(path) as parts:
+        is_merged = any(b"mergeCell " in parts.read(part) for part in parts.namelist())
+    with pd.ExcelFile(path, engine="openpyxl", engine_kwargs={"read_only": not is_merged}) as book:
         require_names([sheet] if sheet else [], book.sheet_names, "sheet")
+        read = partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
+        tops = {}
         for name in [sheet] if sheet else book.sheet_names:
-            rows = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
-            top = rows.head(LINES_TO_JUDGE_BY).map(str).to_numpy().tolist()
+            top = read(name, nrows=LINES_TO_JUDGE_BY).map(str).to_numpy().tolist()
             if (start := header_position(top)) is not None:
-                refuse_table_above(top[: start + 1], path.name)
-                return top[start], rows.iloc[start + 1 :]
-    raise ValueError(f"{path.name} has no row that names two or more columns.")
+                tops[name] = top[: start + 1]
+        if not tops:
+            raise ValueError(f"{path.name} has no row that names two or more columns.")
+        name, top = next(iter(tops.items()))
+        refuse_table_above(top, path.name)
+        if len(alike := [one for one in tops if {*tops[one][-1], ""} == {*top[-1], ""}]) > 1:
+            raise ValueError(
+                f"The sheets {listing(alike)} of {path.name} have the same columns. Choose one "
+                "with sheet=, or put all their rows on one sheet."
+            )
+        rows = read(name)
+        for span in book.book[name].merged_cells.ranges if is_merged else ():
+            first, column = span.min_row - 1, span.min_col - 1
+            if len(top) <= first < len(rows) and column < rows.shape[1]:
+                rows.iloc[first : span.max_row, column] = rows.iat[first, column]
+        return top[-1], rows.iloc[len(top) :]
 
 
 def _tidied(table: pd.DataFrame, file_name: str) -> pd.DataFrame:
@@ -173,10 +194,17 @@ def _tidied(table: pd.DataFrame, file_name: str) -> pd.DataFrame:
     table = table.drop(doubtful.index[is_blank | is_header])
     if table.empty:
         raise ValueError(f"{file_name} has no rows below its header.")
-    last = table.iloc[-1].dropna().iloc[0]
-    if re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", str(last), re.IGNORECASE):
-        raise ValueError(f"{file_name} ends in a row {last!r}, which is no record. Delete it.")
+    _refuse_summaries(table, file_name)
     return table.infer_objects().reset_index(drop=True)
+
+
+def _refuse_summaries(table: pd.DataFrame, file_name: str) -> None:
+    last, first = table.iloc[-1].dropna().iloc[0], table.iloc[:, 0]
+    if _SUMMARY.fullmatch(str(last)):
+        raise ValueError(f"{file_name} ends in a row {last!r}, which is no record. Delete it.")
+    for label, count in first.value_counts().items() if first.dtype.kind == "O" else ():
+        if (_SUMMARY if count == 1 else _TOTAL).fullmatch(str(label)):
+            raise ValueError(f"{file_name} has a row {label!r}, which is no record. Delete it.")
 
 
 def _trimmed(column: pd.Series) -> pd.Series:

@@ -231,3 +231,83 @@ def test_a_box_on_a_grid_about_a_rotated_pole_is_in_true_degrees():
     layers = xr.Dataset({"north": (("y", "x"), latitude)}, {"y": axis, "x": axis})
     north = bd.open_layers(layers, crs=crs, area=(0, 42, 10, 48))["north"]
     assert 42 < north.min() < 42.5 and 47.5 < north.max() < 48
+
+
+PLACES = pd.DataFrame({"lon": [1.0, 2, 3, 4], "lat": [50.0, 51, 52, 53]})
+
+
+def test_minutes_and_seconds_in_columns_of_their_own_are_added():
+    table = pd.DataFrame({"Lat Deg": [50, 51], "Lat Min": 30, "Lat Sec": [36, None]})
+    table = table.assign(lon_deg=[-1, 2], lon_min=15.0)
+    found = bd.read_occurrences(table)[["x", "y"]].to_numpy()
+    assert found.round(6).tolist() == [[-1.25, 50.51], [2.25, 51.5]]
+    with pytest.raises(ValueError, match="either side"):
+        bd.read_occurrences(table.assign(lon_deg=[-1, 0]))
+    assert bd.read_occurrences(PLACES.assign(lat_min=49, lat_max=54))["y"][0] == 50
+
+
+def test_each_row_may_give_its_epsg_code():
+    table = pd.DataFrame({"x": 5e5, "y": 5.5e6, "EPSG": [32610, 32611]})
+    assert bd.read_occurrences(table)["x"].round(6).tolist() == [-123, -117]
+
+
+@pytest.mark.parametrize("name", ["catch_weight", "CPUE", "n"])
+def test_empty_tows_do_not_pass_for_presences(name):
+    tows = PLACES.assign(**{name: [0, 3, 0, 12]})
+    with pytest.raises(ValueError, match=f"presence='{name}'"):
+        bd.read_occurrences(tows, keep=[name])
+    confirmed = bd.read_occurrences(tows, keep=[name], presence=False)
+    assert len(bd.read_occurrences(confirmed)) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("Identification verification status", "Accepted", "Not accepted - incorrect"),
+        ("dropped", False, True),
+        ("APPROVED", 1, 0),
+        ("dwc:occurrenceStatus", "present", "extinct"),
+    ],
+)
+def test_records_that_their_publisher_rejects_are_left_out(name, good, bad):
+    with pytest.warns(UserWarning, match="left out"):
+        assert len(bd.read_occurrences(PLACES.assign(**{name: [good, bad, good, good]}))) == 3
+
+
+def test_species_are_neither_pooled_nor_split_by_how_they_are_written():
+    names = ["Mentha x piperita L.", "Mentha piperita", "Isoëtes lacustris L.", "Isoetes lacustris"]
+    with pytest.raises(ValueError, match="of 2 species"):
+        bd.read_occurrences(PLACES.assign(sci_name=names))
+    with pytest.raises(ValueError, match="several genera"):
+        bd.read_occurrences(PLACES.assign(genus=["Abies", "Salix"] * 2, species="alba"))
+
+
+@pytest.mark.parametrize("date", [14032019, 201903, 1552521600000])
+def test_numbers_that_show_no_year_are_refused(date):
+    with pytest.raises(ValueError, match="show no year"):
+        bd.read_occurrences(PLACES.assign(date=date), year="date")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a   b   c\n1       3\n4   5   6\n7   8   9\n", "Line 2 of t.txt lacks a cell"),
+        ("site,n\na,1\nb,2\nSubtotal,3\nc,4\n", "'Subtotal', which is no record"),
+        ("site,n\na,1\nb,3\nMean,2\nSD,1.4\n", "'Mean', which is no record"),
+    ],
+)
+def test_shifted_cells_and_summaries_among_the_rows_are_refused(tmp_path, text, message):
+    (tmp_path / "t.txt").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        bd.read_table(tmp_path / "t.txt")
+
+
+def test_a_workbook_loses_neither_its_other_years_nor_its_merged_cells(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "plots.xlsx") as book:
+        for year in ("2018", "2019"):
+            PLACES.assign(plot=list("aabb")).set_index(["plot", "lon"]).to_excel(
+                book, sheet_name=year
+            )
+    with pytest.raises(ValueError, match="'2018', '2019' of plots.xlsx have the same columns"):
+        bd.read_table(path)
+    assert bd.read_table(path, sheet="2019")["plot"].tolist() == list("aabb")
