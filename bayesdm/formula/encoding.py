@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesdm.families.ordinal import Ordinal
 from bayesdm.formula.columns import (
+    Predictor,
     encode_labels,
     encode_numbers,
     level_positions,
@@ -17,7 +18,7 @@ from bayesdm.formula.columns import (
 from bayesdm.formula.design import Design
 from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import CellSource, Source, TableSource
-from bayesdm.support.nodata import without_nodata_codes
+from bayesdm.support.nodata import ends_in_large_code, is_nodata_code, without_nodata_codes
 
 
 def encode_table(design: Design, table: pd.DataFrame, extra: Sequence[str] = ()) -> Rows:
@@ -47,6 +48,7 @@ def encode_cells(
     for row, predictor in zip(x, design.predictors, strict=True):
         if predictor.levels is None:
             row[:] = source.numbers(predictor.name)
+            _refuse_codes(row, predictor)
             continue
         codes, labels = source.labels(predictor.name, predictor.levels)
         row[:] = np.append(level_positions(labels, predictor.levels), np.nan)[codes]
@@ -57,6 +59,17 @@ def encode_cells(
     # Blank the whole cell, or a model that tolerates gaps would guess at it.
     x[:, has_unseen | is_outside.any(axis=0)] = np.nan
     return with_inputs(design, x, source, extra), +unseen
+
+
+def _refuse_codes(cells: np.ndarray, predictor: Predictor) -> None:
+    """A code such as -999 would be predicted, and summed, as if it were a value."""
+    if not (len(cells) and ends_in_large_code(cells)):
+        return
+    if len(codes := cells[is_nodata_code(cells, (predictor.low, predictor.high))]):
+        raise ValueError(
+            f"Layer {predictor.name!r} holds {codes[0]:g}, which is far from the training data and "
+            f"looks like a code for nodata. Mask it with open_layers(..., nodata={codes[0]:g})."
+        )
 
 
 def with_inputs(design: Design, x: np.ndarray, source: Source, extra: Sequence[str] = ()) -> Rows:

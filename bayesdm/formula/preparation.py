@@ -111,6 +111,7 @@ def prepare(
         reserved=tuple(reserved),
     )
     _refuse_groups_with_own_levels(design)
+    _refuse_averaged_classes(table, [*parsed.categorical, *design.group_columns])
     x, y = encode_predictors(design, bare), encode_response(design, bare)
     if family.is_intensity:
         design, table = with_quadrature(design, table, y)
@@ -137,6 +138,15 @@ def _refuse_groups_with_own_levels(design: Design) -> None:
                 f"{term.column!r} is the group and also a predictor with a level for each group, "
                 f"which leaves {term} nothing to explain. Remove one of them, or for a trend, "
                 "make it a column of numbers."
+            )
+
+
+def _refuse_averaged_classes(table: pd.DataFrame, names: Sequence[str]) -> None:
+    for name in sorted(set(names) & set(table.attrs.get("averaged", ()))):
+        if table[name].dtype.kind == "f" and (table[name] % 1 > 0).any():
+            raise ValueError(
+                f"The formula takes {name!r} for classes, but resampling has mixed its codes. Name "
+                "the layer in open_layers' categorical=."
             )
 
 

@@ -47,6 +47,11 @@ def default_family(formula: Formula, table: pd.DataFrame, link: str | None = Non
     if family.is_binary:
         return family_named("point_process") if has_background(table, name) else family
     y, other = column.to_numpy(float, na_value=np.nan), "another, such as 'gaussian'"
+    if set(y[y < 0]) == {-1} and (y == 0).any() and y.max() > _SMALL_COUNT:
+        raise ValueError(
+            f"{name!r} is below zero only where it is -1, which looks like a code for a missing "
+            "value. Set those to NaN, or give family='gaussian' if they are values."
+        )
     is_cover = bool(_COVER.search(name)) and y.min() >= 0
     # An effort multiplies an amount, unless the response is a log too or hardly varies.
     varies = y.std() > _LEAST_VARIATION * y.mean()

@@ -25,6 +25,20 @@ def regular_centres(edge: float, step: float, count: int) -> np.ndarray:
     return (numerators / (start.denominator * half.denominator)).astype(float)
 
 
+def unrounded_centres(stored: np.ndarray) -> np.ndarray:
+    """Centres in single precision as the round ones that they stand for, if there are such."""
+    if len(stored) < 2:
+        return stored
+    first, step = float(stored[0]), (float(stored[-1]) - float(stored[0])) / (len(stored) - 1)
+    error = 2 * float(np.spacing(abs(stored).max()))
+    # A round step is 0.3, or a part of a degree such as 1/120.
+    for simple in (float(f"{step:.3g}"), 1 / (round(1 / step) or 1)) if step else ():
+        edge = (round(2 * first / simple) - 1) * simple / 2
+        if abs((centres := regular_centres(edge, simple, len(stored))) - stored).max() <= error:
+            return centres
+    return stored
+
+
 def _simple_fraction(value: float, tolerance: float) -> Fraction:
     simple = Fraction(value).limit_denominator(_LARGEST_DENOMINATOR)
     return simple if abs(simple - value) <= tolerance else Fraction(value)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.geo.centres import unrounded_centres
 from bayesdm.geo.chunks import chunked
 from bayesdm.geo.combining import merged, stacked, without_key
 from bayesdm.geo.crs import LONLAT, is_lonlat, with_crs
@@ -90,6 +91,9 @@ def _dated_layers(source: xr.Dataset | xr.DataArray, origin: str) -> xr.Dataset:
 
 def _prepared(source: xr.Dataset | xr.DataArray, origin: str, reading: Reading) -> xr.Dataset:
     layers = _dated_layers(source, origin)
+    for axis in (axis for axis in "xy" if layers[axis].dtype == np.float32):
+        centres = unrounded_centres(layers[axis].values)
+        layers = layers.assign_coords({axis: (axis, centres, layers[axis].attrs)})
     if renamed := {old: new for old, new in reading.rename.items() if old in layers}:
         layers = layers.rename(renamed)
     layers = layers.assign({name: masked(layer, reading.nodata) for name, layer in layers.items()})

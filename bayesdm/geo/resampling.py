@@ -1,5 +1,6 @@
 """Putting layers on another grid: choosing the method, and noting what was done."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -30,6 +31,8 @@ METHODS = {
     "sum": "the sum, shared out by area",
 }
 METHODS_FOR_CLASSES = ("nearest", "mode")
+# The mean of 359° and 1° would face south.
+_BEARING = re.compile(r"(.*[_. ])?(?<!sin.)(?<!cos.)aspect([_. ]?deg(rees)?)?", re.IGNORECASE)
 _COARSER = 1.05  # by area: cells of much the same size are interpolated
 
 
@@ -81,6 +84,8 @@ def resampled(
         by_size = ("average", "bilinear")
         if is_class or layer.encoding.get("has_legend"):
             by_size = ("mode", "nearest")
+        elif _BEARING.fullmatch(str(name)):
+            by_size = ("nearest", "nearest")
         method = (methods or {}).get(str(name), by_size[0] if is_coarser else by_size[1])
         if is_class and method not in METHODS_FOR_CLASSES:
             raise ValueError(

@@ -49,6 +49,8 @@ def layers_by_year(layers: xr.Dataset, records: pd.DataFrame) -> tuple[xr.Datase
     """The layers with no further dimension but time, and the year of each time if they keep it."""
     if not len(layers):
         raise ValueError("There are no layers to take values from.")
+    if "year" in layers.dims and "time" not in layers.variables and "year" in records:
+        layers = layers.rename(year="time")
     dated = "time" in layers.dims and "year" in records
     dims = [dim for dim in extra_dims(layers) if not (dated and dim == "time")]
     if several := [dim for dim in dims if layers.sizes[dim] > 1]:
@@ -64,7 +66,7 @@ def layers_by_year(layers: xr.Dataset, records: pd.DataFrame) -> tuple[xr.Datase
     if years.has_duplicates:
         raise ValueError(
             "The layers have several times in one year. Reduce them to one, as with "
-            "layers.groupby('time.year').mean().rename(year='time')."
+            "layers.groupby('time.year').mean()."
         )
     if len(years) == 1 and (records["year"] != years[0]).mean() > 0.5:
         raise ValueError(

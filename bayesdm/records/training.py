@@ -12,6 +12,7 @@ from bayesdm.geo.coordinates import CRS_COLUMN, crs_column
 from bayesdm.geo.extraction import cell_values
 from bayesdm.geo.grid import Grid
 from bayesdm.geo.layers import ensure_layers
+from bayesdm.geo.resampling import METHODS_FOR_CLASSES
 from bayesdm.records.background import Background
 from bayesdm.records.drawing import Cells, distortion_columns, draw_background, shares, split_bias
 from bayesdm.records.meaning import (
@@ -261,6 +262,8 @@ def _attrs(records: pd.DataFrame, layers: xr.Dataset) -> dict[str, Any]:
     crs = Grid.of(layers).crs
     own = (*QUADRATURE_COLUMNS, *THINNING_COLUMNS, CRS_COLUMN, UNCERTAINTY_COLUMN)
     kept = [name for name in records.attrs["bookkeeping"] if name not in own]
+    methods = {name: layer.attrs.get("resampling", "nearest") for name, layer in layers.items()}
+    averaged = [name for name in methods if methods[name] not in METHODS_FOR_CLASSES]
     return {
         "coordinates": ["x", "y"],
         "crs": crs.to_wkt() if crs else records.attrs["crs"],
@@ -268,6 +271,7 @@ def _attrs(records: pd.DataFrame, layers: xr.Dataset) -> dict[str, Any]:
             name: {key: str(value) for key, value in layer.attrs.items() if key in _DESCRIBING}
             for name, layer in layers.items()
         },
+        **({"averaged": averaged} if averaged else {}),
         "left_out": records.attrs["left_out"],
         "bookkeeping": ["year", *kept] if "year" in records else kept,
     }

@@ -10,6 +10,7 @@ from bayesdm.support.warning import warn
 
 _NINES = [99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999]
 _INTEGER_LIMITS = [-32768, -32767, -(2**31), 1 - 2**31, 32767, 65535, 2**31 - 1, 2**32 - 1]
+_BYTE_LIMITS = [-128, 255]
 # As float32, because a code that came from a raster has been rounded to that.
 _CODES = np.array([*np.negative(_NINES), *_NINES[3:], *_INTEGER_LIMITS, -8888], np.float32)
 # ICES writes -9 for a gap. These are often real values too, so they need more evidence.
@@ -73,17 +74,25 @@ def _stands_apart(code: float, count: int, nearest: float) -> bool:
 
 def refuse_nodata_codes(values: np.ndarray, layer: Any) -> None:
     """Raise if a layer's values hold a code that its file does not declare."""
-    if len(codes := values[is_nodata_code(values)]):
+    if len(codes := values[is_nodata_code(values) | _is_byte_code(values)]):
         raise ValueError(
             f"Layer {layer!r} holds {codes.min():g}, which looks like a code for nodata. Mask it "
             f"with open_layers(..., nodata={codes.min():g}), or pass nodata=[] if it is data."
         )
 
 
+def _is_byte_code(values: np.ndarray) -> np.ndarray:
+    """Whether each value is the end of a byte's range, far from others such as percentages."""
+    suspect = np.isin(values, _BYTE_LIMITS)
+    real = values[~suspect & np.isfinite(values)]
+    is_apart = suspect.sum() > 1 and len(real) and np.ptp(real) > 0 and abs(real).max() <= 100
+    return suspect & bool(is_apart and not (real % 1).any())
+
+
 def ends_in_large_code(values: np.ndarray) -> bool:
     """A quick test for many cells: whether the least or the greatest is a code such as -9999."""
     ends = np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)], np.float32)
-    return bool(np.isin(ends[(ends <= -999) | (ends >= 9999)], _CODES).any())
+    return bool(np.isin(ends[(ends <= -999) | (ends >= 9999)], _CODES).any() or ends[1] == 255)
 
 
 def _writes_minus_nine(table: pd.DataFrame) -> bool:

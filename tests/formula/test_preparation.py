@@ -72,3 +72,9 @@ def test_groups_whose_names_would_merge_are_refused():
 def test_a_response_in_two_columns_is_named():
     with pytest.raises(ValueError, match="Several columns are named 'seen'"):
         bd.GLM("seen ~ a").prepare(TABLE[["seen", "a", "seen"]])
+
+
+def test_minus_one_among_counts_does_not_make_them_gaussian():
+    table = pd.DataFrame({"n": [0, 4, 1, -1, 12, 0], "a": range(6)})
+    with pytest.raises(ValueError, match="code for a missing value"):
+        bd.GLM("n ~ a").fit(table)
