@@ -19,7 +19,7 @@ from bayesdm.formula.encoding import (
 from bayesdm.formula.factors import with_moments
 from bayesdm.formula.parsing import Formula, parse_formula
 from bayesdm.formula.quadrature import with_quadrature
-from bayesdm.formula.response import check_response, response_classes
+from bayesdm.formula.response import check_response, refuse_blank_zeros, response_classes
 from bayesdm.formula.sources import TableSource
 from bayesdm.formula.terms.bias import Bias
 from bayesdm.formula.terms.features import Features
@@ -84,6 +84,7 @@ def prepare(
     terms = _terms(parsed, main)
     beside = {name for term in terms[1:] for name in (*term.predictors, *term.columns)}
     optional = [name for name in terms[0].predictors if gaps != "none" and name not in beside]
+    blank_share = bare[parsed.response].isna().mean()
     bare, left_out = usable_rows(parsed, bare, optional, others, weights)
     attrs, table = table.attrs, bare.copy(deep=False)
     table.attrs = attrs
@@ -116,6 +117,7 @@ def prepare(
     if family.is_intensity:
         design, table = with_quadrature(design, table, y)
     check_response(design, table, y)
+    refuse_blank_zeros(design, y, blank_share)
     check_background(design, table, x, y)
     check_bias(design, table, x)
     design = replace(design, terms=tuple(term.learn(design, table, x) for term in design.terms))
@@ -192,6 +194,7 @@ def resolve_formula(formula: str, table: pd.DataFrame, reserved: Sequence[str] =
     skip += [name for name, dtype in table.dtypes.items() if dtype.name == "geometry"]
     if unnamed := [name for name in table.columns if not isinstance(name, str)]:
         raise ValueError(f"Column names must be text, unlike {listing(unnamed)}. Rename them.")
+    skip += [name for name in table if name.startswith("Unnamed: ")]  # pandas' row numbers
     unresolved = parse_formula(formula)
     # The field's coordinates are not among the predictors that `.` stands for.
     skip += coordinate_columns(table, unresolved.response) if unresolved.has("field") else ()

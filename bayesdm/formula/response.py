@@ -21,7 +21,8 @@ from bayesdm.support.warning import warn
 _SMALL_COUNT = 3
 _ROWS_TO_SHOW_SKEW = 20
 # As a share of the rows.
-_FEW_ZEROS = 0.01
+_FEW_ZEROS, _MANY_BLANKS = 0.01, 0.1
+_ONES_TO_EXPECT_ZEROS = 5
 # As an sd over the mean.
 _LEAST_VARIATION = 0.05
 # That of the Domin scale.
@@ -177,6 +178,19 @@ def check_response(design: Design, table: pd.DataFrame, y: np.ndarray) -> None:
             fault = "is not above zero, as an exposure must be. Correct it, or drop the row"
             _refuse(table, factor.column, effort, fault, effort <= 0)
     refuse_faults(design, table, y, size)
+
+
+def refuse_blank_zeros(design: Design, y: np.ndarray, blank_share: float) -> None:
+    """Field sheets leave a cell blank where none were found, and the mean would lack those."""
+    family = design.family
+    if blank_share < _MANY_BLANKS or not family.link.is_log or family.is_intensity or y.min() <= 0:
+        return
+    takes_zero = not any(rows.any() for rows in family.faults(np.zeros(1), None).values())
+    if takes_zero and ((y % 1).any() or np.sum(y == 1) >= _ONES_TO_EXPECT_ZEROS):
+        raise ValueError(
+            f"{design.response!r} is blank in {blank_share:.0%} of the rows and never 0. Write 0 "
+            "where none were found, and drop the rows where nobody looked."
+        )
 
 
 def refuse_faults(

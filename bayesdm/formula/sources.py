@@ -15,7 +15,7 @@ from bayesdm.formula.columns import (
 )
 from bayesdm.geo.coordinates import coordinate_columns, point_coordinates
 from bayesdm.support.columns import names_degrees
-from bayesdm.support.labels import Label, listing
+from bayesdm.support.labels import Label, label_key, listing
 
 
 class Source(Protocol):
@@ -107,6 +107,12 @@ class CellSource:
         knows_no_label = np.isnan(level_positions(legend.values(), known)).all()
         if legend and knows_no_label and not np.isnan(level_positions(known, list(legend))).any():
             legend = {}
+        has_codes = distinct.dtype.kind == "f" and np.isfinite(distinct).sum() > 1
+        if has_codes and not legend and all(label_key(label)[:1].isalpha() for label in known):
+            raise ValueError(
+                f"Layer {name!r} holds bare codes, but the model knows {listing(known, 3)}. Label "
+                f"them, as with open_layers(..., categorical={{{name!r}: {{1: {known[0]!r}}}}})."
+            )
         return codes, [legend.get(code, code) for code in pd.Index(distinct)]
 
     def coordinates(self, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -21,3 +21,9 @@ def step_labels(layers: xr.Dataset | xr.DataArray, dim: Hashable) -> list[str]:
 def years_of(time: xr.DataArray) -> xr.DataArray:
     """The year of each date in any calendar, or the numbers themselves."""
     return time.dt.year if time.dtype.kind in "MO" else time
+
+
+def years_as_time(layers: xr.Dataset) -> xr.Dataset:
+    """A path such as "sst/{year}.tif", or xarray's groupby, calls the layers' times `year`."""
+    is_yearly = "year" in layers.dims and "time" not in layers.variables
+    return layers.rename(year="time") if is_yearly else layers

@@ -162,7 +162,7 @@ def _read_status(
         others = table.drop(columns=[*carried, "x", "y"], errors="ignore")
         status.check_for_unread_survey(others[~reasons["recorded as absent"]])
         unread = table.drop(columns=list(table.attrs.get("bookkeeping", ())), errors="ignore")
-        status.refuse_amounts_of_zero(unread[~reasons["recorded as absent"]])
+        status.refuse_amounts_of_zero(unread)
     return reasons, is_background
 
 

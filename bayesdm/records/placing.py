@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesdm.geo.dimensions import extra_dims, years_of
+from bayesdm.geo.dimensions import extra_dims, years_as_time, years_of
 from bayesdm.geo.extraction import cell_values, points_on_grid, values_at
 from bayesdm.geo.geometry import to_cartesian_km
 from bayesdm.geo.grid import Grid
@@ -49,8 +49,7 @@ def layers_by_year(layers: xr.Dataset, records: pd.DataFrame) -> tuple[xr.Datase
     """The layers with no further dimension but time, and the year of each time if they keep it."""
     if not len(layers):
         raise ValueError("There are no layers to take values from.")
-    if "year" in layers.dims and "time" not in layers.variables and "year" in records:
-        layers = layers.rename(year="time")
+    layers = years_as_time(layers) if "year" in records else layers
     dated = "time" in layers.dims and "year" in records
     dims = [dim for dim in extra_dims(layers) if not (dated and dim == "time")]
     if several := [dim for dim in dims if layers.sizes[dim] > 1]:

@@ -32,6 +32,7 @@ _AMOUNT = re.compile(
     r"(total|n|no|num|number)?(of)?(counts?|abundance|individuals|indiv|specimens|caught|seen"
     r"|catch|cpue|density|biomass|quantity)(weight|wt|kg|rate)?|n|num|number|(species)?total|kg"
 )
+_FEW_ABSENCES = 20
 # Columns of Darwin Core, the NBN Atlas, OBIS and eBird, and their values for a doubted record.
 _DOUBTS = [
     (["occurrencestatus"], "doubtful|excluded"),
@@ -182,9 +183,13 @@ def unconfirmed(table: pd.DataFrame) -> np.ndarray:
 
 
 def refuse_amounts_of_zero(table: pd.DataFrame) -> None:
-    """The empty tows of a survey would pass for presences."""
+    """The empty tows of a survey would pass for presences, or be left out."""
+    if columns_called(table, [*_DOWNLOAD_MARKS, "occurrencestatus"]):
+        return
     for name, column in table.items():
-        if _AMOUNT.fullmatch(column_key(name)) and (zeros := has_word(column, ["0"]).sum()) > 1:
+        key = column_key(name)
+        most = _FEW_ABSENCES if key in _STATUS_NAMES else 1
+        if _AMOUNT.fullmatch(key) and (zeros := has_word(column, ["0"]).sum()) > most:
             raise ValueError(
                 f"The records may be a survey: {name!r} is 0 in {zeros:,} rows. If those are "
                 f"absences, pass presence={name!r}; if every record is a presence, presence=False."

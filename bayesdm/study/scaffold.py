@@ -46,7 +46,12 @@ def write_study_file(
     layers = here.layers(schema.Rasters(source=rasters, **opening))
     if out.resolve() in here.opened:
         raise ValueError(f"{out} is among the files to study. Choose another --out.")
-    records = occurrences(rows, section)
+    try:
+        records = occurrences(rows, section)
+    except ValueError as error:
+        if "may be a survey" not in str(error):
+            raise
+        raise ValueError(f"{error} Here, name it with --amount, or else delete it.") from None
     # With one background point: this only shows whether the records lie on the layers.
     is_survey = "presence" in records and not records["presence"].all()
     table = bd.training_table(records, layers, background=None if is_survey else {"n": 1})
@@ -57,6 +62,8 @@ def write_study_file(
     amount, terms = reading.get("presence"), _further_terms(is_survey, years)
     if amount and not is_survey:
         raise ValueError(f"{amount!r} is never zero, so these are no survey. Leave out --amount.")
+    if amount and table[amount].nunique() == 2:  # It tells only presence from absence.
+        amount = None
     loader = jinja2.PackageLoader("bayesdm.study")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
     environment.filters["toml"] = _toml

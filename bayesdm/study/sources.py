@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesdm as bd
-from bayesdm.geo.dimensions import extra_dims, years_of
+from bayesdm.geo.dimensions import extra_dims, years_as_time, years_of
 from bayesdm.geo.path_patterns import escaped
 from bayesdm.geo.raster_files import find_rasters
 from bayesdm.study import schema
@@ -122,7 +122,7 @@ class Sources:
         options["area"] = self.area(section)
         if section.like or like is not None:
             options["like"] = self._rasters(section.like) if section.like else like
-        return bd.open_layers(source, **options)
+        return years_as_time(bd.open_layers(source, **options))
 
     def _rasters(self, text: str) -> Any:
         if text.startswith(DATASET):

@@ -6,6 +6,7 @@ import pytest
 
 import bayesdm as bd
 from bayesdm.formula.parsing import parse_formula
+from bayesdm.formula.preparation import resolve_formula
 
 ROWS = 120
 _rng = np.random.default_rng(0)
@@ -78,3 +79,17 @@ def test_minus_one_among_counts_does_not_make_them_gaussian():
     table = pd.DataFrame({"n": [0, 4, 1, -1, 12, 0], "a": range(6)})
     with pytest.raises(ValueError, match="code for a missing value"):
         bd.GLM("n ~ a").fit(table)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_blanks_that_stand_for_zeros_are_not_left_out():
+    table = pd.DataFrame({"n": [1, None, 3, 1, None, 2] * 5, "a": range(30)})
+    with pytest.raises(ValueError, match="blank in 33% of the rows and never 0"):
+        bd.GLM("n ~ a").fit(table)
+    for family, more in (("gamma", 0), ("poisson", 40)):
+        bd.GLM("n ~ a", family=family).refit(table + more, 0, chains=1, draws=2, tune=2)
+
+
+def test_a_dot_skips_the_row_numbers_of_a_csv_file():
+    table = pd.DataFrame({"Unnamed: 0": range(4), "y": [1, 1, 0, 0], "a": [3, 1, 4, 1]})
+    assert list(resolve_formula("y ~ .", table).predictors) == ["a"]

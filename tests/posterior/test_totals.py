@@ -198,3 +198,14 @@ def test_nor_is_the_area_counted_twice_on_layers_or_as_a_log():
         fit = bd.GLM(f"n ~ offset({offset})", family="poisson").fit(table, **SHORT)
         with pytest.raises(ValueError, match="would count twice"):
             bd.total(fit, sea, **QUIET)
+
+
+def test_a_known_group_is_not_new_for_being_written_otherwise():
+    table = survey().assign(
+        zone=["North", "South"] * 120, plot=lambda t: t["plot"].map("{:03}".format)
+    )
+    fit = bd.GLM("n ~ (1|plot) + (1|zone)", family="poisson").fit(table, **SHORT)
+    rewritten = table.assign(plot=table["plot"].astype(int), zone=table["zone"].str.lower())
+    xr.testing.assert_equal(*(bd.predict(fit, new, **QUIET) for new in (table, rewritten)))
+    with pytest.raises(ValueError, match="'zone' holds bare codes"):
+        bd.total(fit, coast()[["depth"]].assign(zone=coast()["depth"].round()), 1, **QUIET)

@@ -311,3 +311,8 @@ def test_a_workbook_loses_neither_its_other_years_nor_its_merged_cells(tmp_path)
     with pytest.raises(ValueError, match="'2018', '2019' of plots.xlsx have the same columns"):
         bd.read_table(path)
     assert bd.read_table(path, sheet="2019")["plot"].tolist() == list("aabb")
+
+
+def test_many_counts_of_zero_are_a_survey():
+    with pytest.raises(ValueError, match="presence='count'"):
+        bd.read_occurrences(pd.concat([PLACES.assign(count=[0, 3, 0, 1])] * 15))

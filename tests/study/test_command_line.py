@@ -101,3 +101,16 @@ def test_the_example_is_ready_to_run(project, monkeypatch):
     assert project.command("init").exit_code == 1
     assert project.command("init", "--example").exit_code == 0
     assert project.command("run", "--check").stdout == "No mistake was found in study.toml.\n"
+
+
+def test_init_takes_any_column_of_absences_and_a_folder_for_each_year(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.records.assign(oak=[0, 1] * 45, year=2019).to_csv("records.csv", index=False)
+    for year in (2018, 2019):
+        bd.write_raster(project.layers[["bio1"]], f"{year}/bio1.tif")
+    files = "records.csv", "{year}/bio1.tif"
+    assert "--amount" in project.command("init", *files).stderr
+    assert project.command("init", *files, "--amount", "oak").exit_code == 0
+    plan = plan_study(project.study)[0]
+    assert plan.models["logistic"].parsed_formula.response == "presence"
+    assert plan.layers["time"].values.tolist() == [2018, 2019]

@@ -1,5 +1,6 @@
 """An intercept or a slope for each group, drawn from one normal distribution."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,20 @@ FARTHEST_PIVOT = 3
 def _new_id(key: tuple[str, ...]) -> int:
     """Of a group that training lacked."""
     return _EVERY_ID if str(EVERY_GROUP) in key else ABSENT_GROUP - 1 - digest("\0".join(key))
+
+
+def _spelt_as(fitted: Sequence[Any], labels: list[Any]) -> list[Any]:
+    """The plot "007" may come back from a file as 7, and would then pass for a new one."""
+    if set(map(label_key, labels)) <= set(map(label_key, fitted)):
+        return labels
+
+    def loose(label: Any) -> str:
+        return re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", label_key(label).strip().casefold())
+
+    spellings = {loose(label): label for label in fitted}
+    if len(spellings) < len(fitted):  # Training itself tells such labels apart.
+        return labels
+    return [spellings.get(loose(label), label) for label in labels]
 
 
 @dataclass(frozen=True)
@@ -147,7 +162,9 @@ class Grouped(Term):
             own = np.full(len(source), -1)
             labels: list[Any] = []
             if name in source:
-                own, labels = source.labels(name, [*dict.fromkeys(k[position] for k in known)])
+                fitted = [*dict.fromkeys(k[position] for k in known)]
+                own, labels = source.labels(name, fitted)
+                labels = _spelt_as(fitted, labels)
             keys = ["", *map(label_key, labels)]
             codes, pairs = pd.factorize(codes * len(keys) + own + 1)
             found = [(*found[pair // len(keys)], keys[pair % len(keys)]) for pair in pairs.tolist()]
