@@ -99,7 +99,7 @@ def _score(request: Request, idata: xr.DataTree, table: Any) -> xr.Dataset:
         )
     outputs = dict.fromkeys(("observed", "weight", "pit", "crps", "crps_climatology"), Output())
     found, training = observed(fit, table), observed(fit)
-    if not training.has_density:
+    if not training.has_one_family:
         raise ValueError(
             "This fit has no distribution for a new observation, so its forecast cannot be scored. "
             "Score its means with bayesdm.evaluate."

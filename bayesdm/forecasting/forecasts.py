@@ -210,7 +210,7 @@ def _saturating(fit: Fit) -> list[int]:
 
 
 def _forecast(fit: Fit, new: NewData, request: Request, summary: _Summary) -> xr.Dataset:
-    if not observed(fit).has_density:
+    if not observed(fit).has_one_family:
         warn(
             "This fit has no distribution for a new observation, so only the expected response is "
             "forecast. For its shelf life, pass interval='expected'."

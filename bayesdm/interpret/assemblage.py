@@ -276,7 +276,7 @@ def _chance_rule(fit: Fit) -> str:
     family = fit.family
     if family.is_binary:
         return "its probability of presence"
-    if family.has_zeros and (fit.is_in_community or observed(fit).has_density):
+    if family.has_zeros and (fit.is_in_community or observed(fit).has_one_family):
         return (
             f"the probability that its {'count' if family.is_discrete else 'amount'} is above zero"
         )

@@ -80,7 +80,8 @@ def _is_judged_by_density(fit: Fit) -> bool:
     """
     if dynamics_of(fit.design):
         return True
-    return fit.family.has_extra_zeros and observed(fit).has_density
+    found = observed(fit)
+    return found.family.has_extra_zeros and found.has_density
 
 
 def loss_increases(found: Observed, shuffler: Shuffler) -> tuple[np.ndarray, np.ndarray]:

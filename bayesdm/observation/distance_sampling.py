@@ -1,7 +1,7 @@
 """Density from counts whose chance of detection falls with distance (Royle et al. 2004)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -12,12 +12,18 @@ from scipy.special import chdtrc, gammaln
 from bayesdm.families.detection_scale import DetectionScale
 from bayesdm.families.family import Family
 from bayesdm.observation.distances import Detections, DistanceColumns
-from bayesdm.observation.model import Component, Conditional, ObservationModel
+from bayesdm.observation.model import LEAST_FALL, Component, Conditional, ObservationModel
 from bayesdm.observation.summed_out import given_the_others
 from bayesdm.observation.survey import Survey
 from bayesdm.observation.values import NUMPY, ArrayFunctions, ComponentValues, Values
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+# Where the log of the hazard exceeds this, a miss has a chance under 1e-8.
+_SHOULDER = 3
+# A scale this many times smaller stands for "without bound".
+_FAR_ALONG_THE_RIDGE = 10
+# The share that is found counts as known if the ends of its 90% interval are within this ratio.
+_WIDE_RATIO = 4
 _UNLIKELY, _LEAST_EXPECTED = 0.001, 5
 
 
@@ -47,6 +53,16 @@ class Distances(ObservationModel):
     @cached_property
     def _columns(self) -> DistanceColumns:
         return DistanceColumns(*(getattr(self, each.name) for each in fields(DistanceColumns)))
+
+    @property
+    def measurements(self) -> Any:
+        return self.bands, self.distance, self.truncation, self.group_size
+
+    def mean_chance(self, survey: Survey, values: Values, distances: np.ndarray) -> np.ndarray:
+        """(distance, draw): of finding a group, averaged over the groups at the sites."""
+        scale, shape = values["scale"].mean, self.scalars(values).get("shape")
+        groups = self.groups(survey, values)
+        return np.array([np.average(self.chance(r, scale, shape), 0, groups) for r in distances])
 
     def detections(self, survey: Survey) -> Detections:
         return survey.remembered(self._columns)
@@ -88,11 +104,14 @@ class Distances(ObservationModel):
         if shape is None:
             inner, outer = (xp.erfc(end / scale / 2**0.5) for end in (near, far))
             return scale * (np.pi / 2) ** 0.5 * (inner - outer)
-        # Gauss-Legendre quadrature, with more nodes near the observer, where the chance falls.
-        share = ((_NODES + 1) / 2)[:, None, None]
-        distance, step = near + (far - near) * share**2, (far - near) * share
-        weights = _WEIGHTS[:, None, None] * step * (distance if self.transect == "point" else 1)
-        return (weights * self.chance(distance, scale, shape, xp)).sum(axis=0)
+        # The chance is 1 up to the shoulder, and then falls by a power of the distance. So the
+        # rest is Gauss-Legendre quadrature in its log, with more nodes near the shoulder.
+        shoulder = xp.minimum(xp.maximum(scale * xp.exp(-_SHOULDER / shape), near), far)
+        share, span = ((_NODES + 1) / 2)[:, None, None], xp.log(far / shoulder)
+        distance = shoulder * xp.exp(span * share**2)
+        weights = _WEIGHTS[:, None, None] * share * distance ** (1 + (self.transect == "point"))
+        rest = (weights * self.chance(distance, scale, shape, xp)).sum(axis=0)
+        return self.width(near, shoulder) + span * rest
 
     def scalars(self, values: Values) -> dict[str, Any]:
         scale = values["scale"]
@@ -117,6 +136,30 @@ class Distances(ObservationModel):
         found = self.detections(survey)
         present = self.groups(survey, values).sum(axis=0) * self.width(found.inner, found.outer)
         return self.expected_statistic(survey, values).sum(axis=0) / present
+
+    def why_no_total(self, survey: Survey, values: Values) -> str | None:
+        """Once the scale is far inside the nearest band, any smaller one gives the same shares."""
+        if reason := super().why_no_total(survey, values):
+            return reason
+        low, high = np.quantile(self.share_found(survey, values), [0.05, 0.95])
+        if high < _WIDE_RATIO * low:
+            return None
+        density, scale = values["density"], values["scale"]
+        # In each draw, half of the groups are at sites with no larger a scale than this.
+        weights = self.groups(survey, values)
+        middle = np.quantile(scale.eta, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        shrunk = scale.eta - np.log(_FAR_ALONG_THE_RIDGE) * (scale.eta <= middle)
+        many = {**values, "scale": replace(scale, eta=shrunk)}
+        fitted, smaller = (self._exposure(survey, own, NUMPY)[1] for own in (values, many))
+        many["density"] = replace(density, eta=density.eta + fitted - smaller)
+        fall = self.log_likelihood(survey, values, NUMPY) - self.log_likelihood(survey, many, NUMPY)
+        if np.median(fall.sum(axis=0)) > LEAST_FALL:
+            return None
+        return (
+            "These distances do not bound the density: far more animals, found only at a "
+            "tenth of the distance, fit them about as well, so a total would come from the prior. "
+            "Use narrower near bands, fewer predictors of the scale, or the half-normal key."
+        )
 
     def doubts(self, survey: Survey, values: Values) -> list[str]:
         """Density rests on the shape of the detection function, so test that by chi-square."""

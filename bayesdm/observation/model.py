@@ -15,6 +15,9 @@ from bayesdm.observation.survey import Survey, require_constant_within, unit_pos
 from bayesdm.observation.values import ArrayFunctions, Values
 from bayesdm.support.labels import Label, label_key
 
+# The fall in log likelihood that ends a 95% profile interval.
+LEAST_FALL = 1.92
+
 
 @dataclass(frozen=True)
 class Component:
@@ -110,6 +113,11 @@ class ObservationModel(ABC):
     def unit(self) -> str | None:
         """The one column that names a row's site, which `survey` adds if there are several."""
         return ":".join(self.site) or None
+
+    @property
+    def measurements(self) -> Any:
+        """What the likelihood is of, beside the response. Scores compare only where it is equal."""
+        return None
 
     def component(self, name: str) -> Component:
         return next(component for component in self.components if component.name == name)
@@ -215,6 +223,10 @@ class ObservationModel(ABC):
     ) -> np.ndarray | None:
         """Like `state_given_data`, but a state that is drawn in place of its mean."""
         return None
+
+    @property
+    def has_states_to_sample(self) -> bool:
+        return type(self).sample_states is not ObservationModel.sample_states
 
     def summed_out(self, name: str, survey: Survey, values: Values) -> Conditional | None:
         """What a component sees given the others alone, under which coefficients mix better."""

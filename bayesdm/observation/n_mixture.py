@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from bayesdm.families.binomial import Binomial
-from bayesdm.observation.model import Component, Conditional, ObservationModel
+from bayesdm.observation.model import LEAST_FALL, Component, Conditional, ObservationModel
 from bayesdm.observation.occupancy import DETECTION, require_repeat_visits
 from bayesdm.observation.survey import Survey
 from bayesdm.observation.values import NUMPY, ArrayFunctions, ComponentValues, Values
@@ -20,8 +20,6 @@ from bayesdm.observation.values import NUMPY, ArrayFunctions, ComponentValues, V
 MOST_COUNTED = 2000
 # This many times the animals, each as much harder to find, stands for "without bound".
 _FAR_ALONG_THE_RIDGE = 100
-# The fall in log likelihood that ends a 95% profile interval.
-_LEAST_FALL = 1.92
 _UNLIKELY = 0.01
 
 
@@ -112,7 +110,7 @@ class RepeatedCounts(ObservationModel):
             )
             for a in alphas
         )
-        if fit_of(values) - unbounded > _LEAST_FALL:
+        if fit_of(values) - unbounded > LEAST_FALL:
             return None
         return (
             f"These counts do not bound the abundance: {_FAR_ALONG_THE_RIDGE} times the animals, "

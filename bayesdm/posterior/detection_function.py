@@ -38,17 +38,15 @@ def detection_function(idata: xr.DataTree, ci_prob: float = 0.9) -> xr.Dataset:
     if not isinstance(model := fit.observation_model, Distances):
         raise ValueError("This fit has no distances. Fit bayesdm.DistanceSampling.")
     sites = ObservedUnits.for_checks(fit)
-    found, own = model.detections(sites.survey), model.scalars(sites.values)
-    scale, shape = sites.values["scale"].mean, own.get("shape")
-    groups = model.groups(sites.survey, sites.values)
+    found = model.detections(sites.survey)
     distances = np.linspace(0, found.outer, _DISTANCES)
-    curve = [np.average(model.chance(r, scale, shape), 0, groups) for r in distances]
-    share = summarise(model.share_found(sites.survey, sites.values), ci_prob)
+    curve = sites.apply("mean_chance", distances)
+    share = summarise(sites.apply("share_found"), ci_prob)
 
     edges, counts = found.edges, found.counts(sites.survey.y)
-    present = groups.sum(axis=0).mean() * model.width(edges[:-1], edges[1:])
+    present = sites.apply("groups").sum(axis=0).mean() * model.width(edges[:-1], edges[1:])
     result = xr.Dataset(
-        {name: ("distance", v) for name, v in summarise(np.array(curve), ci_prob).items()},
+        {name: ("distance", v) for name, v in summarise(curve, ci_prob).items()},
         {"distance": distances, "near": ("band", edges[:-1]), "far": ("band", edges[1:])},
         {"long_name": "probability of detection", "ci_prob": ci_prob},
     )

@@ -125,6 +125,17 @@ class Fit:
         """(draw,): for a fit that mixes several models, the one that each draw comes from."""
         return self.parameter("member") if "member" in self.posterior else None
 
+    @cached_property
+    def drawn_members(self) -> dict[int, tuple["Fit", np.ndarray]]:
+        """By position, each member that has draws here: a part of it, and their places in that."""
+        if (member := self.member_of_draw) is None:
+            return {}
+        names, source = self.component_names, self.parameter("source")
+        return {
+            position: self.component(names[position]).narrowed_to(source[member == position])
+            for position in map(int, np.unique(member))
+        }
+
     @property
     def predictor_names(self) -> list[str]:
         """Those that a prediction depends on: the predictors of the terms that are not left out."""

@@ -67,11 +67,12 @@ def conditional_occupancy(
     fit, survey, rng = sites.fit, sites.survey, np.random.default_rng(random_seed)
     blocks = []
     for block in _blocks(sites):
-        chances = block.model.state_given_data(block.survey, block.values)
+        chances = block.apply("state_given_data")
         found = summarise(chances, ci_prob)
         if keep_draws:
             found["draws"] = chances
-            if (states := block.model.sample_states(block.survey, block.values, rng)) is not None:
+            if block.model.has_states_to_sample:
+                states = block.apply("sample_states", rng)
                 found["states"] = np.where(np.isnan(chances), np.nan, states).astype(np.float32)
         blocks.append(found)
     values = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
@@ -129,7 +130,7 @@ def turnover(
     sites = _complete(_histories(fit, table))
     counts: Any = 0
     for block in _blocks(sites):
-        states: Any = block.model.sample_states(block.survey, block.values, rng)
+        states = block.apply("sample_states", rng)
         before = np.roll(states, 1, axis=1)
         counts = counts + np.sum([states, states & ~before, before & ~states], axis=1)
     draws = np.concatenate([counts / len(sites), [counts[1] / counts[0].clip(1)]])

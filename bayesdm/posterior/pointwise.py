@@ -88,12 +88,12 @@ def _simulated(fit: Fit, rng: np.random.Generator) -> np.ndarray:
             f"This {fit.specification['model']} fit gives no posterior for the training rows as "
             "they are, so it cannot simulate them. Check it with bayesdm.cross_validate."
         )
-    if not observed(fit).has_density:
+    if not (found := observed(fit)).has_density:
         raise ValueError(
-            "This fit has no one distribution for an observation, as when an ensemble mixes "
-            "families. Simulate from a member that has one, with component=."
+            "This fit has no one distribution for an observation, as when an ensemble mixes counts "
+            "with amounts. Simulate from a member that has one, with component=."
         )
-    dtype = np.int64 if fit.family.is_discrete else float
+    dtype = np.int64 if all(one.family.is_discrete for one in found.parts) else float
     values = _in_blocks(fit, lambda block: block.simulate(rng), dtype)
     if lags := training_lags(fit):
         mean = observed(fit).mean()

@@ -27,7 +27,7 @@ class GivenTheOthers(Observed):
     def log_density(self) -> np.ndarray:
         return -((self.error / self.sd) ** 2 + np.log(2 * np.pi * self.sd**2)) / 2
 
-    def tail_chances(self) -> tuple[np.ndarray, np.ndarray]:
+    def _tail_chances(self) -> tuple[np.ndarray, np.ndarray]:
         chance = ndtr(self.error / self.sd)
         return chance, chance
 

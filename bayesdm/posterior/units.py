@@ -47,12 +47,19 @@ class ObservedUnits(Observed):
 
     @classmethod
     def require_total(cls, fit: Fit) -> None:
-        units = cls.for_checks(fit)
-        if reason := units.model.why_no_total(units.survey, units.values):
-            raise ValueError(reason)
+        for units in cls.for_checks(fit).parts:
+            if reason := units.model.why_no_total(units.survey, units.values):
+                raise ValueError(reason)
 
     def doubts(self) -> list[str]:
-        return self.model.doubts(self.survey, self.values)
+        found = (one.model.doubts(one.survey, one.values) for one in self.parts)
+        return list(dict.fromkeys(doubt for own in found for doubt in own))
+
+    def apply(self, method: str, *arguments: Any) -> np.ndarray:
+        """(..., draw): a method of the observation model, given the survey and the values."""
+        return self.by_draw(
+            lambda one: getattr(one.model, method)(one.survey, one.values, *arguments)
+        )
 
     def __getitem__(self, index: slice | np.ndarray) -> Self:
         return replace(super().__getitem__(index), survey=self.survey[index])
@@ -73,7 +80,7 @@ class ObservedUnits(Observed):
             mapped = effect.values(self.rows)
         others = (each.name for each in model.components if each.name not in mapped)
         return mapped | {
-            name: _values(self.fit, name, model.rows(name, self.survey), self.encode)
+            name: _values(self.fit.component(name), model.rows(name, self.survey), self.encode)
             for name in others
         }
 
@@ -83,37 +90,45 @@ class ObservedUnits(Observed):
         if self.fit.family.is_binary:
             return self.y
         few = replace(self, fit=self.fit.thinned(_DRAWS_FOR_CHECKS))
-        return self.y / (few.mean() / few.values[self.model.mapped[0]].mean).mean(axis=1)
+        return self.y / (few.mean() / few.mapped_mean()).mean(axis=1)
+
+    def mapped_mean(self) -> np.ndarray:
+        """(unit, draw): of the first component that a map needs."""
+        return self.by_draw(lambda one: one.values[one.model.mapped[0]].mean)
 
     @property
     def has_density(self) -> bool:
         return True
 
     @property
+    def is_by_member(self) -> bool:
+        return bool(self.fit.drawn_members)
+
+    @property
     def is_one_class(self) -> bool:
         return False
 
     def mean(self) -> np.ndarray:
-        return self.model.expected_statistic(self.survey, self.values)
+        return self.apply("expected_statistic")
 
     def log_density(self) -> np.ndarray:
         with np.errstate(invalid="ignore"):  # A unit with a missing value is NaN.
-            return self.model.log_likelihood(self.survey, self.values, NUMPY)
+            return self.apply("log_likelihood", NUMPY)
 
     def simulate_rows(self, rng: np.random.Generator) -> np.ndarray:
-        return self.model.simulate(self.survey, self.values, rng)
+        return self.apply("simulate", rng)
 
     def simulate(self, rng: np.random.Generator) -> np.ndarray:
         return self.model.statistic(self.survey, self.simulate_rows(rng))
 
-    def tail_chances(self) -> tuple[np.ndarray, np.ndarray]:
+    def tail_chances(self) -> np.ndarray:
         """From one simulation in each draw."""
         is_known = ~np.isnan(self.mean()[:, 0])
         simulated = np.full((len(self), self.fit.n_draws), np.nan)
         if is_known.any():
             simulated[is_known] = self[is_known].simulate(np.random.default_rng(0))
         gaps = simulated - self.y[:, None]
-        return np.heaviside(-gaps, 0), np.heaviside(-gaps, 1)
+        return np.array([np.heaviside(-gaps, 0), np.heaviside(-gaps, 1)])
 
 
 def _model_of(fit: Fit) -> ObservationModel:
@@ -121,20 +136,6 @@ def _model_of(fit: Fit) -> ObservationModel:
     return fit.observation_model
 
 
-def _values(fit: Fit, name: str, table: pd.DataFrame, encode: Encoder) -> ComponentValues:
-    """In an ensemble, each draw has the component of the member that it comes from."""
-    if fit.member_of_draw is None:
-        part = fit.component(name)
-        predictor, rows = part.linear_predictor, encode(part.design, table)
-        return ComponentValues(
-            part.family, predictor(rows).astype(float), predictor.parameters(rows)
-        )
-    etas = np.empty((len(table), fit.n_draws))
-    family: Any = None
-    for position, member in enumerate(fit.components.values()):
-        if (is_own := fit.member_of_draw == position).any():
-            narrowed, columns = member.narrowed_to(fit.parameter("source")[is_own])
-            own = _values(narrowed, name, table, encode)
-            with np.errstate(divide="ignore"):
-                etas[:, is_own] = (family := family or own.family).link(own.mean[:, columns])
-    return ComponentValues(family, etas)
+def _values(part: Fit, table: pd.DataFrame, encode: Encoder) -> ComponentValues:
+    predictor, rows = part.linear_predictor, encode(part.design, table)
+    return ComponentValues(part.family, predictor(rows).astype(float), predictor.parameters(rows))

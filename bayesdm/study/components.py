@@ -55,8 +55,7 @@ def detectability(out: StepOutput, idata: xr.DataTree, options: RunOptions) -> N
     """How many of the animals a count finds, and the detection function if it has distances."""
     sites = ObservedUnits.for_checks(Fit(idata))
     out.note(found=(found := _share_found(sites, options)), doubts=sites.doubts())
-    mapped_part = sites.values[sites.model.components[0].name]
-    out.note(at_sites=(at_sites := _summary(mapped_part.mean.mean(axis=0), options)))
+    out.note(at_sites=(at_sites := _summary(sites.mapped_mean().mean(axis=0), options)))
     _write_rates(out, {"detection": found, f"mean {sites.model.components[0].name}": at_sites})
     if isinstance(sites.model, Distances):
         curve = bd.detection_function(idata, options.ci_prob)
@@ -69,7 +68,7 @@ def _write_rates(out: StepOutput, rows: dict[str, dict[str, float]], suffix: str
 
 
 def _share_found(sites: ObservedUnits, options: RunOptions) -> dict[str, float]:
-    return _summary(sites.model.share_found(sites.survey, sites.values), options)
+    return _summary(sites.apply("share_found"), options)
 
 
 def _summary(draws: np.ndarray, options: RunOptions) -> dict[str, float]:

@@ -11,6 +11,7 @@ from bayesdm.models.levels import common_error
 from bayesdm.models.specification import Specification
 from bayesdm.models.subtables import known_responses, subtables
 from bayesdm.posterior.joining import join_levels
+from bayesdm.posterior.observed import kinds_of_density
 from bayesdm.posterior.options import Options
 from bayesdm.posterior.species.effects import work_shared_by_species
 from bayesdm.posterior.summary import check_probability
@@ -20,7 +21,7 @@ from bayesdm.validate.communities import SiteFolds
 from bayesdm.validate.curves import score_curves
 from bayesdm.validate.effort import is_presence_only
 from bayesdm.validate.folding import are_given, given_folds, planned_folds, require_aligned
-from bayesdm.validate.scoring import LOWER_IS_BETTER, kind_of_density
+from bayesdm.validate.scoring import LOWER_IS_BETTER
 from bayesdm.validate.thresholds import Threshold, check_threshold
 from bayesdm.validate.trials import (
     FoldOutcome,
@@ -228,7 +229,7 @@ def _ranking_score(trial: Trial, by_fold: pd.DataFrame) -> str:
     designs = list(trial.rows.designs.values())
     # Against background, a log score rewards a map of where people looked.
     are_records = any(is_presence_only(design, trial.rows.table) for design in designs)
-    are_alike = len({kind_of_density(design.family) for design in designs}) == 1
+    are_alike = len(kinds_of_density(*designs)) == 1
     has_scores = np.isfinite(by_fold["log_score"]).all()
     return "log_score" if has_scores and are_alike and not are_records else by_fold.columns[0]
 

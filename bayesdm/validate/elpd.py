@@ -10,12 +10,13 @@ from bayesdm.posterior.fit import Fit, level_fits
 from bayesdm.posterior.joining import join_levels
 from bayesdm.posterior.levels import has_levels
 from bayesdm.posterior.observations import observed
+from bayesdm.posterior.observed import kinds_of_density
 from bayesdm.posterior.options import Options
 from bayesdm.support.checks import check_count
 from bayesdm.support.labels import listing
 from bayesdm.validate.comparison import as_columns
 from bayesdm.validate.leave_one_out import leave_one_out, require_density
-from bayesdm.validate.scoring import kind_of_density
+from bayesdm.validate.trials import require_same_measurements
 
 
 def loo(
@@ -124,6 +125,7 @@ def _compare(fits: Mapping[str, Fit], refits: int) -> pd.DataFrame:
 def _require_comparable(fits: Mapping[str, Fit]) -> None:
     (name, first), *others = fits.items()
     own = observed(first)
+    require_same_measurements(fits)
     for other, fit in others:
         found = observed(fit)
         are_alike = (
@@ -137,11 +139,11 @@ def _require_comparable(fits: Mapping[str, Fit]) -> None:
                 f"and {len(found):,} observations). Fit both to one table, without the rows that "
                 "either leaves out."
             )
-        if kind_of_density(first.family) != kind_of_density(fit.family) or (
+        if len(kinds_of_density(first.design, fit.design)) > 1 or (
             first.family.is_intensity != fit.family.is_intensity
         ):
             raise ValueError(
-                f"The {first.family} family of {name!r} and the {fit.family} family of {other!r} "
+                f"The {own.family} family of {name!r} and the {found.family} family of {other!r} "
                 "score a row in different units, as a probability and a density do. Compare them "
                 "with bayesdm.cross_validate."
             )

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesdm.families import family_named
 from bayesdm.families.family import Family
+from bayesdm.families.ordinal import Ordinal
 from bayesdm.families.point_process import PointProcess
 from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
@@ -21,18 +22,19 @@ from bayesdm.models.composite.parts import (
 from bayesdm.models.sampling import Sampling
 from bayesdm.models.specification import Specification
 from bayesdm.models.weights import prevalence_weights, record_prevalence
+from bayesdm.observation.model import ObservationModel
 from bayesdm.posterior.composites import as_member, with_components, with_observation_model
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.members import Members, with_odds_times
 from bayesdm.posterior.observations import observed_kind
+from bayesdm.posterior.observed import kinds_of_density
 from bayesdm.posterior.options import Options
 from bayesdm.records.meaning import has_background
 from bayesdm.validate import stacking
 from bayesdm.validate.folding import planned_folds
 from bayesdm.validate.lending import choose_lender, model_of_spread
 from bayesdm.validate.refitting import written_specification
-from bayesdm.validate.scoring import kind_of_density
 from bayesdm.validate.trials import (
     SharedRows,
     Trial,
@@ -106,6 +108,11 @@ class Ensemble(Specification):
         super().__post_init__()
         self._check_number("folds", 2, whole=True)
         self._check_number("block_km", 0, strict=True)
+
+    @property
+    def observation_model(self) -> ObservationModel | None:
+        """That of the first member, with which the others must agree in what they measure."""
+        return getattr(next(iter(self.members.values())), "observation_model", None)
 
     def prepare(self, table: pd.DataFrame) -> Training:
         rows = shared_rows(self.members, table)
@@ -227,7 +234,7 @@ def _stack(
         _, chances = _on_one_scale(fits, by_model["calibrated"][names].to_numpy(), y, counts)
         log_density = stacking.binary_log_density(y, chances)
     # A probability and a density cannot be compared.
-    if np.isnan(log_density).any() or len({kind_of_density(fit.family) for fit in fits}) > 1:
+    if np.isnan(log_density).any() or len(kinds_of_density(*designs)) > 1:
         criterion = "squared error"
         weights = stacking.weights_by_squared_error(predicted - y[:, None], counts)
     else:
@@ -270,6 +277,11 @@ def _family(designs: Sequence[Design]) -> Family:
     families = [design.family for design in designs]
     if families[0].is_multiclass:
         raise ValueError("An ensemble takes two classes or numbers. Model each class on its own.")
+    if any(isinstance(family, Ordinal) and not family.are_numbers for family in families):
+        raise ValueError(
+            "An ensemble averages ordered classes as numbers. Give them as numbers, such as "
+            f"table[{designs[0].response!r}].cat.codes."
+        )
     if any(family.has_survey for family in families):
         if not all(family.has_survey for family in families):
             raise ValueError(

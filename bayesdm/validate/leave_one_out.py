@@ -58,7 +58,8 @@ def require_density(fit: Fit, analysis: str) -> None:
     if not observed(fit).has_density:
         raise ValueError(
             f"{analysis} needs one distribution for an observation, which an ensemble lacks if it "
-            "mixes families, or is of cover or classes. Choose a member with component=."
+            "mixes counts with amounts, or a baseline with cover or classes. Choose a member with "
+            "component=."
         )
 
 
@@ -152,7 +153,7 @@ def _mixture(
 
     mean, chances = average(block.mean()), np.full((len(block), 3), np.nan)
     if with_chances:
-        chances = _chances(block, mean, lambda one: average(np.stack(one.tail_chances(), axis=1)))
+        chances = _chances(block, mean, lambda one: average(one.tail_chances().swapaxes(0, 1)))
     return Predictive(mean, logsumexp(log_density + log_weights, axis=1), chances)
 
 
@@ -163,7 +164,7 @@ def _chances(
     fit, zero = found.fit, np.full(len(found), np.nan)
     if fit.design.classes:
         return np.column_stack([_class_tails(calibrated(fit, mean), found.y), zero])
-    if fit.family.has_zeros or fit.family.needs_size:
+    if found.family.has_zeros or fit.family.needs_size:
         zero = np.diff(tails(replace(found, y=np.zeros(len(found))))).ravel()
     return np.column_stack([tails(found), zero])
 

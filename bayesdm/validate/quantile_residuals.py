@@ -99,7 +99,7 @@ def _residuals(idata: xr.DataTree, time: str | pd.Series | None, options: Option
     x = dict(zip(fit.design.names, found.rows.x, strict=True))
     below, at_most, zero_chance = predictive.chances.T
     checked = Residuals(
-        fit.family,
+        found.family,
         fit.design.classes is not None,
         found.y,
         *_within_resolution(found, below, at_most, left_out.is_refitted[kept]),

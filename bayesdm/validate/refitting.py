@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesdm.families.ordinal import Ordinal
 from bayesdm.formula.design import Design
+from bayesdm.formula.encoding import encode_response
 from bayesdm.models.composite.parts import written_out
 from bayesdm.models.specification import FormulaSpecification, Specification
 from bayesdm.posterior.fit import Fit
+from bayesdm.posterior.members import Members
 from bayesdm.posterior.options import Options
 from bayesdm.support.labels import listing
 
@@ -60,9 +63,17 @@ def fit_fold(
     training = training.copy(deep=False)
     # No one sees a fold's labels, and pandas would copy them all at each use of the table.
     training.attrs.pop("labels", None)
+    _keep_classes(design, training)
     fit = Fit(model.in_family(design.family).refit(training, seed, **sampling), options)
     if (fit.design.classes is None) != (design.classes is None):
         raise ValueError(
             "The response has only two values in the training folds. Name the model's family."
         )
     return fit
+
+
+def _keep_classes(design: Design, training: pd.DataFrame) -> None:
+    """Name any ordered class that the rows lack, or it would be scored as its neighbour."""
+    for own in (design, *(member for term in design.terms_of(Members) for member in term.designs)):
+        if isinstance(own.family, Ordinal):
+            training[own.response] = own.family.labelled(encode_response(own, training))

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesdm.families.family import Family
 from bayesdm.formula.columns import level_positions
 from bayesdm.formula.design import Design
 from bayesdm.formula.encoding import encode_response
@@ -20,18 +19,6 @@ from bayesdm.validate.metrics import ByClass
 from bayesdm.validate.thresholds import Threshold, choose_threshold
 
 LOWER_IS_BETTER = {"log_loss", "brier", "rmse", "mae"}
-
-
-def kind_of_density(family: Family) -> str:
-    """Log scores can be compared only within one kind."""
-    # Ordered classes have probabilities, even if their values are not whole numbers.
-    if family.is_discrete or (family.has_zeros and not family.has_extra_zeros):
-        return "probability"
-    if not family.has_extra_zeros:
-        return "density"
-    return (
-        "density, with lumps at 0 and 1" if family.link.is_bounded else "density, with a lump at 0"
-    )
 
 
 @dataclass(frozen=True)

@@ -186,6 +186,16 @@ def named_models(models: Models) -> dict[str, Specification]:
     }
 
 
+def require_same_measurements(models: Mapping[str, Specification | Fit]) -> None:
+    observations = {name: getattr(m, "observation_model", None) for name, m in models.items()}
+    kinds = {model and model.measurements: name for name, model in observations.items()}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"{listing(kinds.values())} model different measurements, so their scores cannot be "
+            "compared. Give them the same bands, distance, truncation and group_size."
+        )
+
+
 def shared_rows(models: Mapping[str, Specification], table: pd.DataFrame) -> SharedRows:
     shared = given = table.reset_index(drop=True) if isinstance(table, pd.DataFrame) else table
     prepared = {}
@@ -208,6 +218,7 @@ def shared_rows(models: Mapping[str, Specification], table: pd.DataFrame) -> Sha
             "number, a share of trials or a site's history, so their scores cannot be compared. "
             "Cross-validate them separately."
         )
+    require_same_measurements(models)
     partial_rows = dict.fromkeys(models, pd.Index([], int))
     if len(shared) < len(given):
         with held_warnings():

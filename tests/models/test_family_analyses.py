@@ -244,3 +244,10 @@ def test_real_surveys_are_reproduced(shared, path, formula, family):
     assert fit.attrs["family"] == family and mean["lower"].min() >= 0
     assert mean["mean"].mean() == pytest.approx(y.mean(), rel=0.2)
     assert some["mean"].mean() == pytest.approx((y > 0).mean(), abs=0.06)
+
+
+def test_a_class_that_the_training_folds_lack_is_scored_as_unlikely():
+    table = pd.DataFrame({"y": [0, 1, 2] * 20 + [3]})
+    scores = bd.cross_validate(bd.GLM("y ~ 1", family="ordinal"), table, folds=2, **SHORT)
+    held_out = pd.DataFrame(scores.attrs["held_out"]).set_index("observed")
+    assert held_out.loc[3, "log_density"] < np.log(0.05)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import bayesdm as bd
 from bayesdm.validate import stacking
@@ -123,12 +123,29 @@ def test_tiny_amounts_keep_their_size_and_only_shared_weights_count(table):
     np.testing.assert_allclose(mae, np.abs(mean - tiny["per_m2"]).mean(), rtol=1e-5)
 
 
-def test_mixed_families_say_why_they_cannot_be_simulated(table):
-    members = [bd.GLM("n ~ rain", family=name) for name in ("poisson", "negative_binomial")]
+def mixed(table, *families):
+    members = {name: bd.GLM("n ~ rain", family=name) for name in families}
     counts = table[:40].assign(n=np.arange(40) % 5)
-    fit = bd.Ensemble(members, folds=2).refit(counts, 0, chains=1, draws=10, tune=10)
-    with pytest.raises(ValueError, match="mixes families"):
-        bd.posterior_predictive(fit)
+    return counts, bd.Ensemble(members, folds=2).refit(counts, 0, chains=1, draws=10, tune=10)
+
+
+def test_counts_mixed_with_amounts_say_why_they_cannot_be_simulated(table):
+    with pytest.raises(ValueError, match="mixes counts"):
+        bd.posterior_predictive(mixed(table, "poisson", "tweedie")[1])
+
+
+def test_each_draw_has_the_distribution_of_its_member(table):
+    counts, fit = mixed(table, "poisson", "ordinal")
+    mean = bd.predict_draws(fit, counts, component="poisson").values[0]
+    classes = bd.predict_draws(fit, counts, scale="class", component="ordinal")
+    chances = [
+        stats.poisson.pmf(counts["n"], mean),
+        classes.transpose(..., "class").values[0][:, range(40), counts["n"]],
+    ]
+    drawn = np.array(chances)[fit["posterior"]["member"][0], fit["posterior"]["source"][0]]
+    score = bd.evaluate(fit).loc["log_score", "estimate"]
+    assert score == pytest.approx(np.log(drawn.mean(axis=0)).mean(), 1e-5)
+    assert bd.loo(fit, 2, **QUIET)["elpd"].item() == pytest.approx(40 * score, 0.2)
 
 
 def test_shares_of_different_trials_are_not_mixed(table):

@@ -4,6 +4,8 @@ import pytest
 from scipy import integrate, stats
 
 import bayesdm as bd
+from bayesdm.observation.distance_sampling import Distances
+from bayesdm.posterior.composites import component_fit
 
 PARTS = bd.GLM("count ~ 1", family="poisson"), bd.GLM("count ~ 1")
 LINES = {"survey": "line", "length": "km", "length_unit": "km"}
@@ -208,3 +210,40 @@ def test_the_jay_has_unmarkeds_coefficients(shared):
     )
     gaps = found - [1.07, 4.09, -1.95, 5.02, -1.07]
     assert (abs(gaps) < 0.5 * np.array([0.31, 0.62, 0.75, 0.16, 0.32])).all()
+
+
+@pytest.mark.parametrize("survey", ["point", "line"])
+def test_a_sharp_shoulder_is_integrated_accurately(survey):
+    def integrand(r):
+        return CURVES["hazard_rate"](r, 30, 12) * (r if survey == "point" else 1)
+
+    found = Distances(transect=survey).integral(0, 300, np.array([[30]]), 12, bd.ArrayFunctions())
+    assert found.item() == pytest.approx(integrate.quad(integrand, 5, 300)[0] + integrand(2.5) * 5)
+
+
+def test_distances_that_all_lie_in_the_nearest_band_give_no_total():
+    table = banded(surveyed()[0])
+    table["count"] *= table["near"] == 0
+    model = bd.DistanceSampling(*PARTS, bands=("near", "far"))
+    fit = model.refit(table, 0, chains=1, draws=200, tune=100, thin=1)
+    with pytest.raises(ValueError, match="do not bound"):
+        bd.total(fit, table[:1], 1)
+
+
+def test_exact_and_binned_distances_are_not_compared():
+    rows, ways = surveyed(sites=20)[0], ({"truncation": 200}, {"bands": EDGES})
+    models = [bd.DistanceSampling(*PARTS, distance="r", **way) for way in ways]
+    fits = [model.refit(rows, 0, chains=1, draws=2, tune=2, thin=1) for model in models]
+    with pytest.raises(ValueError, match="different measurements"):
+        bd.cross_validate(models, rows)
+    with pytest.raises(ValueError, match="different measurements"):
+        bd.loo(dict(zip("ab", fits, strict=True)))
+
+
+def test_an_ensemble_keeps_the_key_of_each_member():
+    models = {key: bd.DistanceSampling(*PARTS, bands=("near", "far"), key=key) for key in CURVES}
+    table = banded(surveyed(key="hazard_rate", sites=40)[0])
+    fit = bd.Ensemble(models, folds=2).refit(table, 0, chains=1, draws=20, tune=20, thin=1)
+    own = [bd.evaluate(component_fit(fit, key)).loc["bias", "estimate"] for key in CURVES]
+    bias = bd.evaluate(fit).loc["bias", "estimate"]
+    assert bias == pytest.approx(bd.ensemble_weights(fit) @ own, abs=0.01)
