@@ -16,6 +16,7 @@ from bayesdm.records.drawing import Cells
 from bayesdm.records.meaning import THINNED_ORDER_COLUMN
 from bayesdm.records.occurrences import SWAPPED, leave_out, refuse_swapped
 from bayesdm.records.quality import UNCERTAINTY_COLUMN
+from bayesdm.support.labels import listing
 
 # A record that may lie this many cells away is in its own cell with a chance of one in thirty.
 _MOST_CELLS_OF_UNCERTAINTY = 3
@@ -61,6 +62,11 @@ def layers_by_year(layers: xr.Dataset, records: pd.DataFrame) -> tuple[xr.Datase
     layers = layers.squeeze(dims, drop=True)
     if not dated:
         return layers, None
+    if isinstance(layers["time"].values[0], str):
+        raise ValueError(
+            f"The layers' times are {listing(layers['time'].values)}, which are not all years or "
+            "dates. Open only the files of single years."
+        )
     years = pd.Index(years_of(layers["time"]).values // 1)
     if years.has_duplicates:
         raise ValueError(

@@ -69,7 +69,7 @@ def test_splits_learn_where_missing_values_go(family, tmp_path):
         ([0, 1, 0, 4, 2, 7], "negative_binomial"),
         ([12, 40, 9, 2500, 310, 77], "negative_binomial"),
         ([121, 135, 98, 160, 142, 110], "gaussian"),
-        ([0, 1, -1, 4, 2, 7], "gaussian"),
+        ([0, 1, -2, 4, 2, 7], "gaussian"),
         ([0, 1, 0.5, 4, 2, 7], "gaussian"),
     ],
 )

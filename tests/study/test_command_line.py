@@ -110,6 +110,8 @@ def test_init_takes_any_column_of_absences_and_a_folder_for_each_year(project, m
         bd.write_raster(project.layers[["bio1"]], f"{year}/bio1.tif")
     files = "records.csv", "{year}/bio1.tif"
     assert "--amount" in project.command("init", *files).stderr
+    assert "not all years" in project.command("init", *files, "--amount", "oak").stderr
+    (project.folder / "layers" / "bio1.tif").unlink()
     assert project.command("init", *files, "--amount", "oak").exit_code == 0
     plan = plan_study(project.study)[0]
     assert plan.models["logistic"].parsed_formula.response == "presence"
