@@ -1,5 +1,6 @@
 """What the tests and the examples in docstrings share."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,12 @@ collect_ignore_glob = ["*/make.py"]  # scripts that write the tests' reference f
 def pytest_xdist_auto_num_workers(config):
     """The whole suite uses every core. Tests that are named run in one process, to start sooner."""
     return None if config.args_source == pytest.Config.ArgsSource.TESTPATHS else 0
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the libraries and the tests, which stay to the end."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
