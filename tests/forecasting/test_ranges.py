@@ -311,3 +311,20 @@ def test_the_plots_show_the_result(fit, now, futures):
     panels = bd.plot.range_change(last)
     assert_allclose(panels[1].images[0].get_array().astype(float).filled(np.nan), last["fate"][1])
     plt.close("all")
+
+
+def test_long_narrow_cells_are_occupied_throughout(fit):
+    """A fortieth of a degree at 60° north is 2.8 km by 1.4."""
+    axes = {"y": 60.5 - np.arange(30) / 40, "x": 10 + np.arange(30) / 40}
+    layers = with_crs(xr.Dataset({"heat": (("y", "x"), np.zeros((30, 30)))}, axes), 4326)
+    found = bd.range_size(fit, layers, 0.5, **QUIET)["mean"].sel(measure="aoo")
+    assert_allclose(found, cell_area_km2(layers).sum())
+
+
+def test_a_code_for_nodata_is_no_elevation(fit, now):
+    height, later = now["height"].where(now["y"] > now["y"][6]), now + 1
+    shifts = [
+        bd.range_change(fit, now, later, 0.5, elevation=layer, **QUIET)["shift_elevation"]
+        for layer in (height, height.fillna(-9999))
+    ]
+    assert shifts[0] == shifts[1] > 0

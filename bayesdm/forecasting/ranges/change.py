@@ -26,6 +26,7 @@ from bayesdm.posterior.region import cell_areas, maps_among
 from bayesdm.posterior.summary import check_probability
 from bayesdm.posterior.tally import warn_of_extrapolation
 from bayesdm.support.labels import require_names, with_levels
+from bayesdm.support.nodata import is_nodata_code
 from bayesdm.support.warning import warn
 from bayesdm.validate.thresholds import Threshold
 
@@ -176,7 +177,9 @@ def _map_of(source: Any, before: xr.Dataset, role: str) -> np.ndarray:
     if len(layers) > 1 or any(layers.sizes[dim] > 1 for dim in extra_dims(layers)):
         raise ValueError(f"{role} must be one map. Choose a layer, and a time with .sel().")
     [layer] = layers.squeeze(extra_dims(layers)).values()
-    return layer.transpose("y", "x").to_numpy().astype(float)
+    values = layer.transpose("y", "x").to_numpy().astype(float)
+    # Layers that were made in memory may still hold a code such as -9999.
+    return np.where(is_nodata_code(values), np.nan, values) if role == "elevation" else values
 
 
 def _result(comparison: Comparison, centring: Centring, ci_prob: float) -> xr.Dataset:

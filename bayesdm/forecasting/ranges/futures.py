@@ -135,11 +135,11 @@ def at_a_rate(
         )
     travelled = km_per_year * (np.sort(years) - start)
     earlier = np.append(0, travelled[:-1])
-    steps = travelled - earlier + np.minimum(earlier, _longest_side_km(Grid.of(before)))
+    steps = travelled - earlier + np.minimum(earlier, longest_side_km(Grid.of(before)))
     return Dispersal(steps_km=np.column_stack([steps, travelled]))
 
 
-def _longest_side_km(grid: Grid) -> float:
+def longest_side_km(grid: Grid) -> float:
     """Of any cell in a sample, since cells in degrees differ with latitude."""
     x, y = np.meshgrid(*(axis[:: len(axis) // 50 + 1] for axis in (grid.x, grid.y)))
     sides = [(grid.width / 2, 0), (0, grid.height / 2)]

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesdm.forecasting.ranges.bits import Cutter, bit_of, sums_by_bit
 from bayesdm.forecasting.ranges.centring import Centring
+from bayesdm.forecasting.ranges.futures import longest_side_km
 from bayesdm.geo.crs import LONLAT, transform_points
 from bayesdm.geo.dimensions import extra_dims
 from bayesdm.geo.geometry import EARTH_RADIUS_KM, to_cartesian_km
@@ -95,8 +96,9 @@ def range_size(
     """The area of occupancy (AOO) and the extent of occurrence (EOO) of each draw's range.
 
     They are those of `recorded_range_size`, as if every cell in the range were occupied, so they
-    are upper bounds. Cells of 2 km or more count with their whole area in the AOO. Smaller ones
-    count by the 2 km squares that hold their centres. The EOO's polygon runs through the centres.
+    are upper bounds. Cells with a side of 2 km or more count with their whole area in the AOO.
+    Smaller ones count by the 2 km squares that hold their centres. The EOO's polygon runs through
+    the centres.
 
     Parameters
     ----------
@@ -151,7 +153,8 @@ def _sizes(bits: np.ndarray, grid: Grid, area: np.ndarray, draws: int) -> np.nda
         return sizes
     row, column = np.unravel_index(cells, grid.shape)
     points = _on_a_plane(grid.x[column], grid.y[row], grid.crs)
-    is_fine = area[cells] < 0.99 * SQUARE_KM**2
+    # The centres of long, narrow cells would skip whole rows of squares.
+    is_fine = (area[cells] < 0.99 * SQUARE_KM**2) & (longest_side_km(grid) < 1.01 * SQUARE_KM)
     labels, square = np.unique(_squares(points[is_fine]), return_inverse=True)
     occupied = np.zeros((len(labels), bits.shape[1]), np.uint64)
     np.bitwise_or.at(occupied, square, bits[cells[is_fine]])
