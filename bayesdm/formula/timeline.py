@@ -1,5 +1,6 @@
 """The times at which a term has values, and any row's time in steps from the first."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from bayesdm.formula.rows import Rows
 from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.variables import Variables
 from bayesdm.numeric.processes import rounded_steps
+from bayesdm.support.labels import label_key
 from bayesdm.support.times import YEAR, as_times
 
 # Where times are typically from one to this many units apart, as years are, a step is one unit.
@@ -85,7 +87,10 @@ class Timeline:
         position = design.position(self.column)
         values, levels = rows.x[position], design.predictors[position].levels
         if levels is not None:
-            numbers = np.append(self._numbers(list(levels))[0], np.nan)
+            # A level keeps only seven digits of a time such as 2020.41667.
+            exact = {} if self.are_dates else {label_key(time): time for time in self.times}
+            times = [exact.get(label_key(time), time) for time in self._numbers(list(levels))[0]]
+            numbers = np.append(times, np.nan)
             values = numbers[np.nan_to_num(values, nan=-1).astype(int)]
         return self._in_steps(values)
 
@@ -103,6 +108,14 @@ class Timeline:
 
     def _numbers(self, labels: list[Any]) -> tuple[np.ndarray, bool]:
         """Text may spell numbers or dates, as in a table that was read from a file."""
+        if labels and isinstance(labels[0], pd.Period):
+            # A fit keeps periods as their text, so they must be read as that is.
+            labels = list(map(str, labels))
+            if not re.fullmatch(r"\d{4}(-\d\d-\d\d)?", labels[0]):
+                raise ValueError(
+                    f"{self.column!r} holds periods such as {labels[0]}, which are neither years "
+                    "nor days. Convert them to dates with .dt.to_timestamp()."
+                )
         values: Any = pd.Index(labels) if labels else np.zeros(0)
         if all(isinstance(label, str) for label in labels):
             numbers = pd.to_numeric(values, errors="coerce")

@@ -67,9 +67,9 @@ def with_times[D: NewData](design: Design, new: D, **history: Any) -> D:
 
 def _with_calendar[D: NewData](design: Design, new: D) -> D:
     """Layers over time, with each time's year or month if the model reads it and they lack it."""
-    if not isinstance(new, xr.Dataset) or not _has_times(new):
+    if not isinstance(new, xr.Dataset) or not _has_times(dated := _with_numeric_years(new)):
         return new
-    time = new["time"]
+    time = dated["time"]
     parts: dict[str, xr.Variable] = {}
     timelines = {line.column: line for line in design.timelines}
     for name in (*design.needed_columns, *design.optional_columns):
@@ -90,11 +90,20 @@ def _with_calendar[D: NewData](design: Design, new: D) -> D:
                 "The model's 'time' holds years, but the layers' times are dates. Give the layers "
                 "years, with layers.assign_coords(time=layers['time'].dt.year)."
             )
-        if name not in new.variables and (has_years or time_gives(new, name)):
+        if name not in new.variables and (has_years or time_gives(dated, name)):
             part = time.dt.month if name.lower() == "month" else years_of(time) // 1
             parts[name] = part.variable.to_base_variable()
             _require_like_years(design, name, part.to_numpy())
     return new.assign(parts)
+
+
+def _with_numeric_years(layers: xr.Dataset) -> xr.Dataset:
+    """Times such as "2050" are years."""
+    if "time" not in layers.coords or _has_times(layers):
+        return layers
+    time = layers["time"].variable.to_base_variable()
+    is_yearly = are_years("time", time.to_numpy().flat)
+    return layers.assign_coords(time=time.astype(int)) if is_yearly else layers
 
 
 def _require_like_years(design: Design, name: str, times: np.ndarray) -> None:

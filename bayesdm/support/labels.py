@@ -81,7 +81,8 @@ def plain_label(value: Any) -> Label:
 def label_key(value: Any) -> str:
     """What two labels share when they name one category: 5, 5.0 and "5", or True and 1."""
     label = plain_label(value)
-    return str(int(label) if isinstance(label, bool) else label)
+    # A day is the same as text, as a date, and as a timestamp at its midnight.
+    return str(int(label) if isinstance(label, bool) else label).removesuffix(" 00:00:00")
 
 
 def like_labels(labels: Iterable[Any]) -> list[Any]:

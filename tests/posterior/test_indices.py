@@ -221,3 +221,32 @@ def test_a_grid_is_taken_at_each_date_of_a_walk_and_each_season_of_a_dynamic_fit
             found = bd.total(fit, new, 1, times.name, **QUIET)
             np.testing.assert_array_equal(found[times.name], times)
             np.testing.assert_allclose(found["mean"], np.mean(each, axis=1), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "spelt", [lambda y: y + 5 / 12, lambda y: pd.PeriodIndex(y.astype(str), freq="Y")]
+)
+def test_a_time_that_is_also_a_category_keeps_its_own_step(spelt):
+    table = tows()
+    model = bd.GLM("n ~ C(when) + walk(when, slope=heat)", family="poisson")
+    training = model.prepare(table.assign(when=spelt(table["year"])))
+    walk = next(term for term in training.design.terms if term.kind == "walk")
+    assert walk.time_positions(training.design, training.rows).tolist() == [0, 1, 2] * 100
+
+
+def test_a_yearly_group_is_known_as_a_number_as_text_and_as_a_date():
+    table, grid = tows(), pd.DataFrame({"km2": 1, "year": YEARS})
+    table = table.assign(n=table["n"] * (table["year"] - 2000))
+    truth, days = table.groupby("year")["n"].mean(), [f"{year}-07-01" for year in YEARS]
+    model = bd.GLM("n ~ (1|year)", family="poisson")
+    by_year = model.fit(table, **SHORT)
+    by_day = model.fit(table.assign(year=days * 100), **SHORT)
+    for fit in (by_year, by_day):
+        for year in (days, pd.to_datetime(days), pd.to_datetime(days).tz_localize("CET")):
+            found = bd.total(fit, grid.assign(year=year), "km2", "year", **QUIET)
+            np.testing.assert_allclose(found["mean"], truth, 0.03)
+    layers = sea().expand_dims(time=list(map(str, YEARS)))
+    found = bd.predict(by_year, layers, **QUIET)["mean"].mean(["y", "x"])
+    np.testing.assert_allclose(found, truth, 0.03)
+    with pytest.raises(ValueError, match="held dates in the fit"):
+        bd.total(by_day, grid, "km2", "year", **QUIET)

@@ -29,6 +29,9 @@ _EVERY_ID = -(2**62)
 _USUAL_LOG_SD, _SHARE_OF_RANGE = 1.5, 0.6
 # Slopes turn about a predictor's zero, unless that is more than this many sds from its mean.
 FARTHEST_PIVOT = 3
+_YEAR, _DAY = re.compile(r"\d{4}"), re.compile(r"\d{4}-\d\d-\d\d.*")
+# Leading zeros, a decimal zero, and a midnight in any time zone.
+_PADDING = re.compile(r"^0+(?=\d+$)|(?<=\d)\.0$|[ t]00:00:00(z|[+-]\d\d:\d\d)?$")
 
 
 def _new_id(key: tuple[str, ...]) -> int:
@@ -36,17 +39,24 @@ def _new_id(key: tuple[str, ...]) -> int:
     return _EVERY_ID if str(EVERY_GROUP) in key else ABSENT_GROUP - 1 - digest("\0".join(key))
 
 
-def _spelt_as(fitted: Sequence[Any], labels: list[Any]) -> list[Any]:
+def _spelt_as(fitted: Sequence[Any], labels: list[Any], column: str) -> list[Any]:
     """The plot "007" may come back from a file as 7, and would then pass for a new one."""
     if set(map(label_key, labels)) <= set(map(label_key, fitted)):
         return labels
 
     def loose(label: Any) -> str:
-        return re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", label_key(label).strip().casefold())
+        return _PADDING.sub("", label_key(label).strip().casefold())
 
     spellings = {loose(label): label for label in fitted}
     if len(spellings) < len(fitted):  # Training itself tells such labels apart.
         return labels
+    if all(map(_YEAR.fullmatch, spellings)):  # A date is in its year's group.
+        labels = [loose(label)[:4] if _DAY.fullmatch(loose(label)) else label for label in labels]
+    elif all(map(_DAY.fullmatch, spellings)) and {k[:4] for k in spellings} & {*map(loose, labels)}:
+        raise ValueError(
+            f"{column!r} held dates in the fit, such as {listing(fitted, 1)}, but holds years in "
+            "the new data. Give it those dates, or fit it as years."
+        )
     return [spellings.get(loose(label), label) for label in labels]
 
 
@@ -164,7 +174,7 @@ class Grouped(Term):
             if name in source:
                 fitted = [*dict.fromkeys(k[position] for k in known)]
                 own, labels = source.labels(name, fitted)
-                labels = _spelt_as(fitted, labels)
+                labels = _spelt_as(fitted, labels, name)
             keys = ["", *map(label_key, labels)]
             codes, pairs = pd.factorize(codes * len(keys) + own + 1)
             found = [(*found[pair // len(keys)], keys[pair % len(keys)]) for pair in pairs.tolist()]
