@@ -23,6 +23,8 @@ def training_end(fit: Fit, name: str, times: xr.DataArray) -> Any:
     is_number = name in fit.table and fit.table[name].dtype.kind in "iuf"
     if is_number and name not in fit.design.reserved:
         ends.setdefault(name, fit.table[name].max())
+    for line in fit.design.timelines:  # Their times may have been text or categories.
+        ends.setdefault(line.column, line.last)
     if dynamics := dynamics_of(fit.design):
         ends[name] = ends["year"] = dynamics.seasons.last
     if fit.error_time is not None:

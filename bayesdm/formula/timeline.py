@@ -46,6 +46,13 @@ class Timeline:
         return times if (times % 1).any() else times.astype(np.int64)
 
     @property
+    def last(self) -> Any:
+        """The last fitted time, as a number or a date."""
+        if not self.are_dates:
+            return self.labels[-1].item()
+        return np.datetime64(round(self.times[-1] * YEAR.astype(int)), "s")
+
+    @property
     def step_text(self) -> str:
         return f"{self.step:.3g} {'years' if self.are_dates else f'of {self.column}'}"
 
@@ -90,7 +97,7 @@ class Timeline:
             # A level keeps only seven digits of a time such as 2020.41667.
             exact = {} if self.are_dates else {label_key(time): time for time in self.times}
             times = [exact.get(label_key(time), time) for time in self._numbers(list(levels))[0]]
-            numbers = np.append(times, np.nan)
+            numbers = np.array([*times, np.nan], float)
             values = numbers[np.nan_to_num(values, nan=-1).astype(int)]
         return self._in_steps(values)
 

@@ -250,3 +250,12 @@ def test_a_yearly_group_is_known_as_a_number_as_text_and_as_a_date():
     np.testing.assert_allclose(found, truth, 0.03)
     with pytest.raises(ValueError, match="held dates in the fit"):
         bd.total(by_day, grid, "km2", "year", **QUIET)
+
+
+@pytest.mark.parametrize("day", ["", "-07-01"])
+def test_a_shelf_life_starts_from_the_last_time_of_a_walk_that_was_text(day):
+    table = tows().assign(year=[f"{year}{day}" for year in YEARS] * 100)
+    fit = bd.GLM("n ~ walk(year)", family="poisson").fit(table, **SHORT)
+    later = pd.to_datetime(["2010-07-01", "2011-07-01"]) if day else [2010, 2011]
+    life = bd.shelf_life(bd.forecast(fit, pd.DataFrame({"year": later}), "year", **QUIET))
+    assert str(life.attrs["origin"]).startswith(f"2004{day}")
