@@ -22,11 +22,12 @@ from bayesdm.posterior.region import mapped_cells
 from bayesdm.posterior.tally import Tally
 from bayesdm.support.labels import Label, layer_levels, require_names
 from bayesdm.support.memory import require_free_memory
-from bayesdm.support.parallel import run_threads
+from bayesdm.support.parallel import run_threads, stop_if_abandoned
 
 VALUES_PER_BLOCK = 2**20
 MOST_ROWS_PER_BLOCK = 2**15
 FEWEST_ROWS_PER_BLOCK = 256
+_FEWEST_TASKS, _MOST_BLOCKS_PER_TASK = 32, 16
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,23 @@ class _Job:
             for name, output in self.outputs.items()
         }
 
+        size, own_rows = self.units_per_block, np.arange(self.rows_per_unit)
+        # Reading costs much the same for one block as for several, so a task reads several.
+        per_task = size * int(np.clip(units // (size * _FEWEST_TASKS), 1, _MOST_BLOCKS_PER_TASK))
+
         def fill(start: int) -> None:
-            span = slice(start, min(start + self.units_per_block, units))
-            rows, unseen = read(span)
+            rows, unseen = read(slice(start, min(start + per_task, units)))
             self.tally.add(rows, unseen)
             usable = self.tally.design.usable(rows)
-            wanted = usable.reshape(-1, self.rows_per_unit).any(axis=1)
-            if wanted.any():
-                computed = self.compute(rows[np.repeat(wanted, self.rows_per_unit)])
+            wanted = np.flatnonzero(usable.reshape(-1, self.rows_per_unit).any(axis=1))
+            for first in range(0, len(wanted), size):
+                stop_if_abandoned()
+                block = wanted[first : first + size]
+                computed = self.compute(rows[(block[:, None] * len(own_rows) + own_rows).ravel()])
                 for name, result in results.items():
-                    result[span][wanted] = computed[name]
+                    result[start + block] = computed[name]
 
-        run_threads(fill, range(0, units, self.units_per_block), cores, progressbar, "Predicting")
+        run_threads(fill, range(0, units, per_task), cores, progressbar, "Predicting")
         self.tally.report_if_complete()
         return {name: a.reshape(*shape, *a.shape[1:]) for name, a in results.items()}
 

@@ -12,9 +12,10 @@ BRIEF = "sampling = { chains = 1, draws = 30, tune = 40, thin = 1 }"
 
 
 def init(project, *options):
-    """The stock moves north."""
+    """The stock moves north. Few places are fished, since each is a knot."""
     rng, cells = np.random.default_rng(0), project.layers["bio1"].to_series().dropna()
-    tows = cells.sample(320, random_state=0).reset_index()[["x", "y"]].assign(year=YEARS * 80)
+    places = cells.sample(40, random_state=0).reset_index()[["x", "y"]]
+    tows = places.merge(pd.DataFrame({"year": YEARS}), "cross")
     fish = rng.poisson(20 * np.exp(-((tows["y"] - 41 - 1.5 * (tows["year"] - 2001)) ** 2) / 8))
     tows = tows.assign(fish=fish, present=np.sign(fish))
     tows.to_csv(project.folder / "records.csv", index=False)
