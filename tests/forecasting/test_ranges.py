@@ -328,3 +328,15 @@ def test_a_code_for_nodata_is_no_elevation(fit, now):
         for layer in (height, height.fillna(-9999))
     ]
     assert shifts[0] == shifts[1] > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*on one side only")
+def test_pooled_models_leave_out_each_others_gaps(fit, now):
+    whole = now + 0.7
+    patchy = whole.where(now["x"] > now["x"][4])
+    found, expected = (
+        bd.range_change(fit, now, xr.concat([one, patchy], "gcm"), pool="gcm", **QUIET)
+        for one in (whole, patchy)
+    )
+    xr.testing.assert_allclose(found[["mean", "lost"]], expected[["mean", "lost"]])
+    assert found["mean"].sel(change="lost") > 0

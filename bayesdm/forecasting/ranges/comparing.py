@@ -92,10 +92,14 @@ class Comparison:
             for one in self.dispersals
         ]
         present = np.flatnonzero(now.bits.any(axis=1))
+        disputed = _disputed_gaps(after, self.futures.pooled)
         for run in self.futures.runs():
             occupied, refugia, always_known = now.bits, now.bits[present], now.is_known
             for step, future in enumerate(run):
-                then = self._ranges(strip, after.isel(future, missing_dims="ignore"))
+                layers, gaps = (
+                    one.isel(future, missing_dims="ignore") for one in (after, disputed)
+                )
+                then = self._ranges(strip, layers, gaps.transpose("y", "x").to_numpy())
                 known = now.is_known & then.is_known
                 self._cover(future, now, then, weights[:, AREA])
                 for option, (one, reach) in enumerate(zip(self.dispersals, reaches, strict=True)):
@@ -117,8 +121,8 @@ class Comparison:
             at: Any = (*(future[dim] for dim in self.futures.series), strip)
             self.refugia[at] += np.where(always_known, chance, np.nan).reshape(x.shape)
 
-    def _ranges(self, strip: slice, layers: xr.Dataset) -> Ranges:
-        found, outside = self.cutter(layers), np.isnan(self.terrain.area[strip].ravel())
+    def _ranges(self, strip: slice, layers: xr.Dataset, gaps: np.ndarray | bool = False) -> Ranges:
+        found, outside = self.cutter(layers), (np.isnan(self.terrain.area[strip]) | gaps).ravel()
         found.bits[outside], found.is_known[outside], found.is_beyond[outside] = 0, False, False
         return found
 
@@ -168,6 +172,16 @@ class _Pair:
             maps[name][cells] += np.where(known, values, np.nan)
         weights = self.weights[cells] * known[:, None]
         return np.array([sums_by_bit(bits, weights, self.draws) for bits in fates.values()])
+
+
+def _disputed_gaps(after: xr.Dataset, pooled: list[Hashable]) -> Any:
+    """The cells that only some pooled futures have. All leave them out, to cover one region."""
+    disputed = xr.Variable(("y", "x"), np.zeros((after.sizes["y"], after.sizes["x"]), bool))
+    for layer in after.data_vars.values():
+        if dims := [dim for dim in pooled if dim in layer.dims]:
+            is_gap = layer.variable.isnull()
+            disputed = disputed | (is_gap.any(dims) & ~is_gap.all(dims)).compute()
+    return disputed
 
 
 def _blocks(cells: int) -> list[slice]:

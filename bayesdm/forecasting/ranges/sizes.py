@@ -96,7 +96,7 @@ def range_size(
     """The area of occupancy (AOO) and the extent of occurrence (EOO) of each draw's range.
 
     They are those of `recorded_range_size`, as if every cell in the range were occupied, so they
-    are upper bounds. Cells with a side of 2 km or more count with their whole area in the AOO.
+    tend to be too large. Cells with a side of 2 km or more count with their whole area in the AOO.
     Smaller ones count by the 2 km squares that hold their centres. The EOO's polygon runs through
     the centres.
 
