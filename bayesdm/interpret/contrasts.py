@@ -1,6 +1,6 @@
 """How the average prediction differs between two settings, or changes along a predictor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesdm.formula.columns import encode_numbers
 from bayesdm.formula.encoding import encode_table
-from bayesdm.formula.rows import Rows
+from bayesdm.formula.rows import Rows, history_label
 from bayesdm.formula.terms.grouped import Grouped
+from bayesdm.formula.terms.offset import Offset
 from bayesdm.interpret.averaging import (
     check_table,
     require_usable,
@@ -18,8 +20,9 @@ from bayesdm.interpret.averaging import (
     sum_blocks,
     weights_of,
 )
+from bayesdm.observation.seasons import history_columns
 from bayesdm.posterior.blocks import rows_per_block
-from bayesdm.posterior.dynamics import dynamics_of, with_values
+from bayesdm.posterior.dynamics import dynamics_of, with_history, with_values
 from bayesdm.posterior.fit import Fit
 from bayesdm.posterior.levels import for_each_level
 from bayesdm.posterior.options import Options
@@ -193,8 +196,33 @@ def _average_slope(fit: Fit, name: str, table: pd.DataFrame | None, scale: str) 
     is_known = ~np.isnan(rows.x[position])
     if not is_known.any():
         raise ValueError(f"{name!r} is missing in every row of the table. Give it values.")
-    rows, weights = rows[is_known], weights[is_known]
-    x, seen = rows.x[position], fit.rows.x[position]
+    rows, weights = rows[is_known], weights[is_known] / weights[is_known].sum()
+    design, seen = fit.design, fit.rows.x[position]
+    is_effort = any(isinstance(t, Offset) and name in t.columns for t in design.all_terms)
+    if not is_effort and history_label(position) not in rows.inputs:
+        ends = _steps(fit, name, rows.x[position], seen)
+        moved = (rows.with_predictor(position, end) for end in ends)
+        return _rise(fit, moved, weights / (ends[1] - ends[0]), scale)
+    # An offset and a history are read from the table, so it is the table that must change.
+    given = with_history(design, fit.table if table is None else table)[is_known]
+    seen = np.append(seen, fit.table[history_columns(fit.table, [name])].to_numpy(float))
+
+    def along(column: str) -> np.ndarray:
+        ends = _steps(fit, name, encode_numbers(given[column]), seen)
+        moved = (encode_table(design, given.assign(**{column: end})) for end in ends)
+        return _rise(fit, moved, np.nan_to_num(weights / (ends[1] - ends[0])), scale)
+
+    # The slope of a rise in every season is the sum of the slopes of a rise in each.
+    return np.sum([along(column) for column in history_columns(given, [name]) or [name]], axis=0)
+
+
+def _rise(fit: Fit, ends: Iterable[Rows], shares: np.ndarray, scale: str) -> np.ndarray:
+    lower, upper = (_weighted_sum(fit, rows, shares, scale) for rows in ends)
+    return upper - lower
+
+
+def _steps(fit: Fit, name: str, x: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A value below and a value above each of `x`, given the training values `seen`."""
     seen, step = np.unique(seen[~np.isnan(seen)]), _SMOOTH_STEP * np.nanstd(seen)
     low, high = x - step, x + step
     if any(term.is_stepwise and name in term.predictors for term in fit.design.all_terms):
@@ -205,8 +233,4 @@ def _average_slope(fit: Fit, name: str, table: pd.DataFrame | None, scale: str) 
     # A step stays within the training range, beyond which a log or a root may not exist.
     low = np.where(x >= seen[0], np.maximum(low, seen[0]), low)
     high = np.where(x <= seen[-1], np.minimum(high, seen[-1]), high)
-    shares = weights / weights.sum() / (high - low)
-    lower, upper = (
-        _weighted_sum(fit, rows.with_predictor(position, end), shares, scale) for end in (low, high)
-    )
-    return upper - lower
+    return low, high

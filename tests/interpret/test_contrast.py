@@ -42,6 +42,14 @@ def test_ratios_and_slopes_follow_from_the_coefficients(table, fit):
     np.testing.assert_allclose(bd.contrast(fit, "rain")["draws"][0], slope, rtol=1e-3)
 
 
+def test_a_slope_includes_an_offset_of_the_same_column(table):
+    table = table.assign(hours=np.linspace(1, 4, len(table)))
+    fit = bd.GLM("birds ~ log(hours) + offset(log(hours))", family="poisson").fit(table, **RUN)
+    power = 1 + fit["posterior"]["beta"].squeeze(drop=True)
+    slope = bd.contrast(fit, "hours", scale="link")["draws"][0]
+    np.testing.assert_allclose(slope, power * np.mean(1 / table["hours"]), atol=1e-4)
+
+
 def test_a_grouping_is_contrasted_over_the_given_rows(table):
     fit = bd.BART("birds ~ rain + (1|year)", trees=10, family="poisson").fit(table, **RUN)
     region = table[["rain"]][:40]

@@ -270,6 +270,18 @@ def test_a_curve_holds_its_predictor_at_one_value_in_every_season(fit, visits):
     assert trend.item() == pytest.approx(yearly[2004] - yearly[2001], abs=1e-5)
 
 
+def test_a_slope_is_taken_along_each_sites_own_history(fit, visits):
+    seasons = visits.drop_duplicates(["plot", "year"])
+    wet, warm = (
+        seasons.pivot(index="year", columns="plot", values=name).to_numpy()
+        for name in ("bio12", "bio1")
+    )
+    slopes = (by_hand(fit, wet, warm + 0.001) - by_hand(fit, wet, warm - 0.001)) / 0.002
+    for table, expected in ((None, slopes[-1]), (seasons, slopes)):
+        found = bd.contrast(fit, "bio1", table=table)["mean"].item()
+        assert found == pytest.approx(expected.mean(), rel=1e-3)
+
+
 def test_importance_reaches_every_mapped_part_and_folds_hold_out_sites(fit, visits):
     rises = bd.importance(fit, **QUIET)["mean"].to_series()
     # Only extinction reads bio1, and only colonisation truly depends on bio12.
