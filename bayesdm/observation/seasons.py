@@ -77,7 +77,12 @@ class Seasons:
         return (self.last - self.first) // self.spacing
 
     def numbers(self, seasons: pd.Series) -> np.ndarray:
-        is_number = seasons.dtype.kind not in "mM"
+        if isinstance(seasons.dtype, pd.CategoricalDtype):
+            seasons = seasons.astype(object).infer_objects()
+        # pandas would count periods and dates from 1970.
+        if str(seasons.dtype).startswith("period[Y"):
+            seasons = seasons.dt.year.where(seasons.notna())
+        is_number = seasons.dtype.kind not in "mM" and not isinstance(seasons.dtype, pd.PeriodDtype)
         numbers = pd.to_numeric(seasons, errors="coerce").to_numpy(float, na_value=np.nan)
         if (is_odd := ~(np.isfinite(numbers) & (numbers == numbers.round()) & is_number)).any():
             raise ValueError(

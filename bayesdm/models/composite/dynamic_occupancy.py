@@ -126,7 +126,7 @@ class DynamicOccupancy(VisitSpecification):
         unused = table[~is_within] if changing else table[~is_made]
         visits = visits[visits[self.response].notna()].drop(columns=HAS_HISTORY)
         visits = pd.concat([visits, unused]) if len(unused) else visits
-        visits = visits.assign(**{self.season: pd.to_numeric(visits[self.season]).astype(int)})
+        visits = visits.assign(**{self.season: seasons.numbers(visits[self.season]).astype(int)})
         visits.attrs = table.attrs
         learned, visits = super()._visits(with_bookkeeping(visits, history_columns(visits)))
         assert isinstance(learned, SeveralSeasons)

@@ -106,7 +106,7 @@ class VisitSpecification(ComposedSpecification):
             lost = [label for part in parts.values() for label in part.lost_rows]
             if not lost:
                 break
-            visits = visits.drop(index=lost)
+            visits = _without_rows(visits, lost, str(model.unit))
         survey = replace(survey, table=survey.table.set_axis(labels[survey.table.index]))
         parts = {
             name: replace(part, training=with_row_labels(part.training, labels))
@@ -177,6 +177,20 @@ class VisitSpecification(ComposedSpecification):
         design, table = parts[model.mapped[0]].training.design, survey.table
         rows = with_inputs(design, encode_predictors(design, table), TableSource(table))
         return Training(design, table, rows, survey.y)
+
+
+def _without_rows(visits: pd.DataFrame, lost: Sequence[int], unit: str) -> pd.DataFrame:
+    """A part counts only its own rows, though a gap in one of them may cost a site every visit."""
+    kept = visits.drop(index=list(lost))
+    count, sites = len(visits) - len(kept), visits[unit].nunique()
+    if gone := sites - kept[unit].nunique():
+        warn(
+            f"Left out {gone:,} of {sites:,} sites with missing values, and so {count:,} of "
+            f"{len(visits):,} rows."
+        )
+    before, reason = visits.attrs.get("left_out", {}), "missing values"
+    kept.attrs["left_out"] = before | {reason: before.get(reason, 0) + count}
+    return kept
 
 
 def site_columns(site: str | Sequence[str]) -> tuple[str, ...]:

@@ -368,9 +368,20 @@ def test_surveys_that_cannot_be_fitted_are_refused_by_row(visits):
 
 def test_a_site_that_lacks_a_predictor_in_one_season_is_left_out_whole(visits):
     gappy = visits.assign(bio1=visits["bio1"].mask(visits.eval("plot == 5 and year == 2002")))
-    with pytest.warns(UserWarning, match="Left out"):
+    with pytest.warns(UserWarning, match="Left out") as caught:
         kept = MODEL.prepare(gappy).table
     assert set(visits["plot"]) - set(kept["plot"]) == {5}
+    assert "1 of 150 sites" in str(caught[-1].message)
+    assert kept.attrs["left_out"] == {"missing values": len(visits.query("plot == 5").dropna())}
+
+
+def test_a_yearly_period_is_its_year(visits):
+    dates = pd.to_datetime(visits["year"].astype(str))
+    for periods in (dates.dt.to_period("Y"), dates.dt.to_period("Y").astype("category")):
+        assert set(MODEL.prepare(visits.assign(year=periods)).table["year"]) == set(YEARS)
+    for other in (dates.dt.to_period("M"), dates.astype("category")):
+        with pytest.raises(ValueError, match="as a whole number"):
+            MODEL.prepare(visits.assign(year=other))
 
 
 def test_single_season_occupancy_keeps_its_draws(visits):
