@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import xarray as xr
 
+from bayesdm.formula.coverage import check_background
 from bayesdm.formula.design import Design
 from bayesdm.formula.preparation import Training
 from bayesdm.formula.quadrature import PILOT_ATTRIBUTE, with_quadrature
@@ -44,6 +45,7 @@ class Recorded(Responses):
         site_of_row: np.ndarray,
     ) -> Self:
         design, areas, designs = training.design, np.full(y.shape, np.nan), []
+        commonest = np.nansum(y, axis=1).argmax()
         for j, name in enumerate(species):
             sites = site_of_row[tables.rows_of(position := tables.levels.index(name))]
             is_kept = (sites >= 0) & ~np.isnan(y[j, sites])
@@ -54,6 +56,8 @@ class Recorded(Responses):
                 raise ValueError(f"For the species {name!r}: {error}") from error
             areas[j, sites] = table[AREA_COLUMN]
             _refuse_survey(own)
+            if j == commonest:
+                check_background(own, table, training.rows.x[:, sites], y[j, sites])
             terms = tuple(term.centred_on(own, table) for term in design.terms_of(Bias))
             designs.append(replace(own, predictors=(), terms=terms))
         families: list[Any] = [own.family for own in designs]

@@ -295,7 +295,7 @@ class Community(Specification):
             table = table[given.notna().any(axis=1)]
         else:
             table = table.assign(**{self.response: _each_value(pooled, given, table, model).array})
-        training = model.prepare(table)
+        training = _prepared_together(model, table)
         kept, labels = training.table.index, sites.table.index[training.table.index]
         training = replace(training, table=training.table.set_axis(labels))
         responses = given.iloc[kept].set_axis(labels)
@@ -326,6 +326,22 @@ def _encoded(training: Training, responses: pd.Series) -> np.ndarray:
     table = responses.to_frame(design.response)
     refuse_faults(design, table, y := encode_response(design, table), None)
     return y
+
+
+def _prepared_together(model: BART | GLM | Occupancy, table: pd.DataFrame) -> Training:
+    """A cell with one species' record is still background for the others.
+
+    In a target group, every cell has some record.
+    """
+    if CELL_COLUMN not in table:
+        return model.prepare(table)
+    pooled = table.assign(**{CELL_COLUMN: np.nan})
+    # A target group need not outnumber all species' records. `Recorded` judges it by one species.
+    pooled.attrs["background"] = {}
+    training = model.prepare(pooled)
+    kept = training.table.assign(**{CELL_COLUMN: table[CELL_COLUMN]})
+    kept.attrs["background"] = table.attrs.get("background", {})
+    return replace(training, table=kept)
 
 
 def _left_out(responses: pd.DataFrame) -> tuple[dict[Any, str], dict[Any, bool]]:

@@ -64,6 +64,23 @@ def test_records_share_their_bias_and_keep_their_own_scales(records, tmp_path):
         bd.associations(fit)
 
 
+@pytest.mark.filterwarnings("error:The target group")
+def test_a_target_group_may_have_a_record_in_every_cell():
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame({"wet": rng.normal(size=600), "grid_cell": range(600)})
+    cells["quadrature_area"] = 1.0
+    found = (np.outer(cells["wet"], SLOPES) + rng.gumbel(size=(600, 3))).argmax(axis=1)
+    table = pd.concat([cells.assign(seen=1, species=np.take(NAMES, found)), cells.assign(seen=0)])
+    table.attrs["background"] = {"target_group": True}
+    fit = bd.Community(bd.GLM("seen ~ wet"), factors=1).fit(table, by="species", **RUN)
+    assert_allclose(fit["responses"]["area"].sum("obs"), 600)
+    # The slope of a Poisson regression solves its score equation.
+    wet, slopes = cells["wet"].to_numpy(), np.linspace(-2, 2, 401)
+    means = special.softmax(np.outer(slopes, wet), axis=1) @ wet
+    expected = np.interp([wet[found == j].mean() for j in range(3)], means, slopes)
+    assert_allclose(fit["posterior"]["beta"].mean(SAMPLE)[:, 0], expected, atol=0.06)
+
+
 def test_a_background_that_each_species_repeats_is_held_once(records):
     tables = (records[records["species"].fillna(name) == name] for name in NAMES)
     long = pd.concat(table.assign(species=name) for name, table in zip(NAMES, tables, strict=True))
