@@ -17,7 +17,7 @@ from bayesdm.posterior.new_data import with_index_columns
 from bayesdm.posterior.spacing import evenly_spaced
 from bayesdm.posterior.summary import check_probability
 from bayesdm.support.parallel import run_tasks
-from bayesdm.support.times import YEAR, as_times
+from bayesdm.support.times import YEAR, as_times, from_text
 
 MOST_ORIGINS = 4
 # Two dates this share of a year more than whole years apart, as across a leap day, count as whole.
@@ -92,7 +92,7 @@ def skill_by_lead(
     check_probability(ci_prob)
     rows: Any = with_index_columns(table)
     require_columns(rows, [time])
-    rows = rows.assign(**{time: as_times(rows[time], time)}).reset_index(drop=True)
+    rows = rows.assign(**{time: as_times(from_text(rows[time]), time)}).reset_index(drop=True)
     design = model.prepare(rows).design
     if any(p.name == time and p.levels is not None for p in design.predictors):
         raise ValueError(

@@ -12,7 +12,7 @@ from bayesdm.formula.sources import Source, TableSource
 from bayesdm.formula.variables import Variables
 from bayesdm.numeric.processes import rounded_steps
 from bayesdm.support.labels import label_key
-from bayesdm.support.times import YEAR, as_times
+from bayesdm.support.times import YEAR, as_times, from_text
 
 # Where times are typically from one to this many units apart, as years are, a step is one unit.
 _MOST_UNIT_STEPS = 10
@@ -114,7 +114,6 @@ class Timeline:
         return np.append(numbers, np.nan)[codes], are_dates if labels else None
 
     def _numbers(self, labels: list[Any]) -> tuple[np.ndarray, bool]:
-        """Text may spell numbers or dates, as in a table that was read from a file."""
         if labels and isinstance(labels[0], pd.Period):
             # A fit keeps periods as their text, so they must be read as that is.
             labels = list(map(str, labels))
@@ -123,14 +122,7 @@ class Timeline:
                     f"{self.column!r} holds periods such as {labels[0]}, which are neither years "
                     "nor days. Convert them to dates with .dt.to_timestamp()."
                 )
-        values: Any = pd.Index(labels) if labels else np.zeros(0)
-        if all(isinstance(label, str) for label in labels):
-            numbers = pd.to_numeric(values, errors="coerce")
-            if not pd.isna(numbers).any():
-                values = numbers
-            elif values.str.match(r"\d{4}-\d\d-\d\d").all():
-                values = pd.to_datetime(values, format="ISO8601", utc=True)
-        times = as_times(values, self.column)
+        times = as_times(from_text(labels) if labels else np.zeros(0), self.column)
         if times.dtype.kind == "M":
             return (times - np.datetime64("1970-01-01")) / YEAR, True
         if np.isinf(times).any():

@@ -28,3 +28,14 @@ def as_times(values: Any, name: str) -> np.ndarray:
     if index.hasnans:
         raise ValueError(f"{name!r} has missing values. Give every row a time.")
     return np.array(index.to_numpy())
+
+
+def from_text(values: Any) -> Any:
+    """Text may spell numbers or dates, as in a table that was read from a file."""
+    index = pd.Index(list(values))
+    if index.inferred_type != "string":
+        return index
+    if not pd.isna(numbers := pd.to_numeric(index, errors="coerce")).any():
+        return numbers
+    is_iso = index.str.match(r"\d{4}-\d\d-\d\d").all()
+    return pd.to_datetime(index, format="ISO8601", utc=True) if is_iso else index

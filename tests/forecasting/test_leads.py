@@ -88,3 +88,9 @@ def test_what_cannot_be_forecast_is_refused_before_any_fit():
     ):
         with pytest.raises(ValueError, match=message):
             bd.skill_by_lead(model, table, origins=origins)
+
+
+def test_years_may_be_text():
+    table, options = plots(5), SHORT | {"draws": 10, "tune": 10, "origins": [2004]}
+    as_text = bd.skill_by_lead(LINE, table.astype({"year": str}), **options)
+    assert as_text.identical(bd.skill_by_lead(LINE, table, **options))

@@ -94,7 +94,13 @@ class Varying(Term):
     def time_positions(self, design: Variables, rows: Rows) -> np.ndarray:
         """(row,): the position of each training row among the fitted times."""
         assert self.timeline is not None
-        return np.searchsorted(self.timeline.steps, self.steps(design, rows))
+        fitted, steps = self.timeline.steps, self.steps(design, rows)
+        if not np.isin(steps, fitted).all():
+            raise ValueError(
+                f"Some values of {self.timeline.column!r} are too close together to tell apart. "
+                "Round them, or count them from the first."
+            )
+        return np.searchsorted(fitted, steps)
 
     def multiplier(self, design: Variables, rows: Rows) -> np.ndarray:
         """(row,): what multiplies the term's value."""
