@@ -83,6 +83,16 @@ def test_bias_is_fitted_and_left_out(tmp_path):
     assert total > bd.log_likelihood(naive)["log_likelihood"]["response"].sum("obs").mean() + 50
 
 
+def test_a_summary_gives_the_slopes_and_levels_of_effort():
+    cells = region()
+    cells["access"] = np.resize(["open", "shut"], len(cells))
+    table = with_records(cells, (cells["access"] == "open") - cells["road"] - 1, 600)
+    fit = bd.GLM("presence ~ heat + bias(road, access)").refit(table, 0, **QUICK)
+    found = bd.summary(fit).parameters.loc[["bias_road", "bias_access[open]", "bias_access[shut]"]]
+    np.testing.assert_allclose(found["mean"], [-1, 0.5, -0.5], atol=0.15)
+    assert found["sd"].max() < 0.2
+
+
 def test_a_survey_turns_suitability_into_a_probability():
     cells, sites = region(), region(300, seed=1)[["heat"]]
     chance = -np.expm1(-np.exp(sites["heat"] - 1))

@@ -153,6 +153,17 @@ class Bias(Term):
         ]
         return [*blocks, Block(_LEVEL, level, sd=_EFFECT_SD)] if self.has_survey else blocks
 
+    def coefficients(self, fit: Draws) -> dict[str, np.ndarray]:
+        found: dict[str, np.ndarray] = {}
+        for argument in self.arguments:
+            draws = fit.parameter(name := argument.names[0]).T
+            if argument.levels:  # The records show only how levels differ from each other.
+                labels = (f"{name}[{level}]" for level in argument.levels)
+                found |= dict(zip(labels, draws - draws.mean(axis=0), strict=True))
+            else:
+                found[name] = draws[0]
+        return found
+
     def effect(self, fit: Draws) -> Effect:
         names = [name for argument in self.arguments for name in argument.names]
         names += [_LEVEL] if self.has_survey else []
