@@ -34,7 +34,8 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     assert output.split() == [str(package / "numeric" / "special.py"), "0.5"]
 
 
-def test_a_cached_kernel_notices_a_change_in_what_it_calls(tmp_path):
+def test_a_cached_kernel_notices_a_change_in_what_it_calls(tmp_path, monkeypatch):
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     folder = tmp_path / "bayesdm" / "numeric"
     folder.mkdir(parents=True)
     (folder.parent / "__init__.py").touch()
